@@ -1,0 +1,1 @@
+"""The Trio SDK for DeepSeek Harness."""

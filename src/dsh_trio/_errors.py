@@ -1,0 +1,84 @@
+"""Every exception that the SDK raises on its own behalf."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .sansio._result import RunResult
+
+
+class HarnessError(Exception):
+    """The base of this package's errors. Bad arguments raise ValueError or TypeError instead."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Subclasses take other arguments than `args`; errors must cross process pools intact.
+        return type(self).__new__, (type(self), *self.args), self.__dict__
+
+
+class JsonRpcError(HarnessError):
+    """The runtime answered a request with an error."""
+
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.data = data
+
+
+class SessionNotFoundError(JsonRpcError):
+    """No stored session has this id."""
+
+
+class SessionBusyError(JsonRpcError):
+    """Another runtime has this session open."""
+
+
+class RequestTimeoutError(HarnessError, TimeoutError):
+    """The runtime did not answer one request in time."""
+
+
+class ProtocolError(HarnessError):
+    """The runtime sent something that makes the answer unknowable."""
+
+
+class SlowConsumerError(HarnessError):
+    """A subscriber fell further behind than its byte budget allows."""
+
+
+class TransportClosedError(HarnessError):
+    """The runtime is gone. `stderr` holds its last 400 lines."""
+
+    def __init__(self, message: str, exit_code: int | None = None, stderr: str = "") -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+        self.stderr = stderr
+
+
+class RuntimeResolveError(HarnessError):
+    """No runtime executable could be found or downloaded."""
+
+
+class LaunchError(HarnessError):
+    """The runtime could not start. `stderr` holds its last 400 lines."""
+
+    def __init__(self, message: str, stderr: str = "") -> None:
+        super().__init__(message)
+        self.stderr = stderr
+
+
+class UnsupportedError(HarnessError):
+    """This runtime, or this way of starting it, lacks the feature."""
+
+
+class TurnError(HarnessError):
+    """The run gave no trustworthy answer. `result` holds what happened until then."""
+
+    def __init__(self, message: str, code: str, result: RunResult[Any]) -> None:
+        super().__init__(message)
+        self.code = code
+        self.result = result
+
+
+class ToolError(Exception):
+    """Raise this in a Python tool to give the model an error and let it go on."""
