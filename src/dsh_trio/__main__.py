@@ -1,0 +1,7 @@
+"""``python -m dsh_trio``."""
+
+import sys
+
+from dsh_trio._cli import main
+
+sys.exit(main())
