@@ -14,6 +14,7 @@ class Frame(NamedTuple):
     is_delta: bool = False
 
 
+_MODEL = "scripted"
 _DONE = Frame(b"data: [DONE]\n\n")
 _JUNK = Frame(b"upstream connect error or disconnect\n")
 _ERROR_MESSAGE = "Scripted failure in mid-stream"
@@ -33,7 +34,6 @@ class _Message:
 
     reply: Reply
     id: str
-    model: str
     blocks: list[_Block]
     stop_reason: str
 
@@ -53,13 +53,13 @@ class _Stream:
 def render(reply: Reply, dialect: Dialect) -> list[bytes]:
     """The SSE frames that a gateway sends for `reply`. Pacing and `close` play no part."""
     check_choice("dialect", dialect, Dialect)
-    return [frame.data for frame in frames(reply, dialect, serial=1, model="scripted")]
+    return [frame.data for frame in frames(reply, dialect, serial=1)]
 
 
-def frames(reply: Reply, dialect: Dialect, *, serial: int, model: str) -> list[Frame]:
+def frames(reply: Reply, dialect: Dialect, *, serial: int) -> list[Frame]:
     """Render `reply`. `serial` keeps ids apart from those of other replies."""
     stop_reason = reply.stop_reason or ("tool_use" if reply.calls else "end_turn")
-    message = _Message(reply, str(serial), model, _blocks(reply, serial), stop_reason)
+    message = _Message(reply, str(serial), _blocks(reply, serial), stop_reason)
     stream = _WRITERS[dialect](message)
     terminal = stream.terminal.data
     match reply.ending:
@@ -121,11 +121,11 @@ def _event(kind: str, /, *, is_delta: bool = False, **fields: object) -> Frame:
 
 def _anthropic_messages(message: _Message) -> _Stream:
     reply = message.reply
-    opening = {
+    opening: dict[str, object] = {
         "id": f"msg_{message.id}",
         "type": "message",
         "role": "assistant",
-        "model": message.model,
+        "model": _MODEL,
         "content": [],
         "stop_reason": None,
         "usage": {"input_tokens": reply.input_tokens, "output_tokens": 0},
@@ -168,7 +168,7 @@ def _openai_completions(message: _Message) -> _Stream:
         "id": f"chatcmpl-{message.id}",
         "object": "chat.completion.chunk",
         "created": 0,
-        "model": message.model,
+        "model": _MODEL,
     }
 
     def chunk(*choices: object, is_delta: bool = False, **fields: object) -> Frame:
@@ -210,7 +210,7 @@ def _openai_responses(message: _Message) -> _Stream:
     response: dict[str, object] = {
         "id": f"resp_{message.id}",
         "object": "response",
-        "model": message.model,
+        "model": _MODEL,
         "status": "in_progress",
         "output": [],
     }
@@ -271,9 +271,10 @@ def _output_item(
             place["item_id"] = item["id"] = f"fc_{block.id}"
             item.update(type="function_call", call_id=block.id, name=block.name, arguments="")
             whole = {"arguments": text}
-            stem, part_stem, key = "function_call_arguments", None, "arguments"
+            stem, part_stem, key = "function_call_arguments", "", "arguments"
     opened = [_event("response.output_item.added", output_index=index, item=item)]
-    done = [_event(f"response.{stem}.done", **place | {key: text})]
+    final: dict[str, Any] = {key: text}
+    done = [_event(f"response.{stem}.done", **place, **final)]
     if part_stem:
         opened.append(_event(f"response.{part_stem}.added", **place, part=part | {"text": ""}))
         done.append(_event(f"response.{part_stem}.done", **place, part=part))

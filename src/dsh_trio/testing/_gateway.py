@@ -32,6 +32,9 @@ _HOLD_CHECK_INTERVAL = 0.02  # a thread cannot wait for a socket and an Event at
 _KEEP_ALIVE_INTERVAL = 0.1
 _SCRIPT_EXIT_TIMEOUT = 5
 
+# Shared, so that a session which outlives one gateway never sees a call id twice.
+_serials = itertools.count(1)
+
 
 class GatewayOptions(TypedDict):
     """The `open_harness` options that send the default provider's requests to a gateway."""
@@ -60,7 +63,6 @@ class Gateway:
         self.requests: list[ModelRequest] = []
         self._record = record
         self._lock = threading.Lock()
-        self._serials = itertools.count(1)
         self._waiters: set[Callable[[], None]] = set()
         self._failure: BaseException | None = None
         self._server: Server | None = None
@@ -178,7 +180,7 @@ class Gateway:
     def _prepare(self, request: ModelRequest) -> Callable[[Peer], None]:
         """Record the request and work out its answer; the result only has to send it."""
         with self._lock:
-            script, serial = self._script, next(self._serials)
+            script = self._script
             listed: Answer = next(self._answers, _RAN_OUT)
             if self._record:
                 self.requests.append(request)
@@ -190,7 +192,7 @@ class Gateway:
                 case RawStream():
                     return lambda peer: _send_raw(peer, request, answer)
                 case Reply():
-                    rendered = frames(answer, request.dialect, serial=serial, model="scripted")
+                    rendered = frames(answer, request.dialect, serial=next(_serials))
                     return lambda peer: _send_reply(peer, request, answer, rendered)
         except BaseException as error:  # pytest.fail() raises one that is not an Exception
             with self._lock:
@@ -223,7 +225,7 @@ def _send_reply(peer: Peer, request: ModelRequest, reply: Reply, rendered: list[
     # Frames with no pause between them share a write.
     batch: list[Frame] = []
     size = 0
-    for index, frame in enumerate(rendered):
+    for index, frame in enumerate(rendered or [Frame(b"")]):  # an empty reply can be held too
         batch.append(frame)
         size += len(frame.data)
         hold = reply.hold if index == hold_after else None

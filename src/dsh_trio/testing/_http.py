@@ -23,6 +23,14 @@ class HttpRequest(NamedTuple):
     content: bytes
 
 
+def check_headers(headers: Mapping[str, str]) -> None:
+    """Raise `ValueError` for headers that HTTP cannot carry."""
+    try:
+        h11.Response(status_code=200, headers=list(headers.items()))
+    except (h11.LocalProtocolError, TypeError, UnicodeError) as error:
+        raise ValueError(f"cannot send the headers {dict(headers)!r}: {error}") from None
+
+
 class Peer:
     """One client's connection. Every method raises `OSError` once the client has gone."""
 
@@ -30,6 +38,7 @@ class Peer:
         self._socket = sock
         self._http = h11.Connection(h11.SERVER)
         self._unsent: list[bytes] = []
+        self._wants_body = True
 
     def next_request(self) -> HttpRequest | None:
         """Wait for a whole request. None means that the connection cannot carry another."""
@@ -52,6 +61,7 @@ class Peer:
                     return None
                 case _:
                     self._http.receive_data(self._socket.recv(_READ_SIZE))
+        self._wants_body = head.method != b"HEAD"
         headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
         path = head.target.decode().partition("?")[0]
         return HttpRequest(head.method.decode(), path, headers, b"".join(parts))
@@ -62,7 +72,7 @@ class Peer:
 
     def write(self, data: bytes) -> None:
         """Queue a piece of the body."""
-        if data:  # an empty chunk would end the body
+        if data and self._wants_body:  # an empty chunk would end the body
             self._queue(h11.Data(data=data))
 
     def flush(self) -> None:

@@ -8,7 +8,12 @@ from typing import Any, Literal, TypeAlias
 
 Dialect: TypeAlias = Literal["anthropic-messages", "openai-completions", "openai-responses"]
 
-_INJECTED_PREFIXES = ("Current runtime context", "<system-reminder>")
+_INJECTED_PREFIXES = (
+    "Current runtime context. This snapshot",
+    "Current runtime context: none.",
+    "<system-reminder>",
+    "Image sha256:",
+)
 # The runtime appends this note to a subagent's task. Some routes join the two into one text.
 _SUBAGENT_NOTE = 'Your parent agent id is "'
 
@@ -48,8 +53,8 @@ class ModelRequest:
 
     @property
     def session_id(self) -> str | None:
-        """The asking session. The runtime names it on its native route only."""
-        return self.headers.get("x-deepseek-harness-session-id")
+        """The asking session. Among third-party routes, only `openai-responses` names it."""
+        return self.headers.get("x-deepseek-harness-session-id") or self.headers.get("session_id")
 
     @property
     def system(self) -> str:
@@ -63,13 +68,16 @@ class ModelRequest:
 
     @property
     def user_texts(self) -> list[str]:
-        """All user text in order, without the runtime's context snapshots and reminders."""
+        """All user text in order, without the runtime's context snapshots and notes."""
         texts = (text.partition(_SUBAGENT_NOTE)[0] for text in self._texts("user"))
         return [text for text in texts if text and not text.startswith(_INJECTED_PREFIXES)]
 
     @property
     def prompt(self) -> str:
-        """The last of `user_texts`, or "" if there is none."""
+        """The last of `user_texts`, or "" if there is none.
+
+        Some routes join the text blocks of one message before sending; others keep them apart.
+        """
         return texts[-1] if (texts := self.user_texts) else ""
 
     @property

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
+from ._http import check_headers
 from ._request import ModelRequest
 
 Ending: TypeAlias = Literal[
@@ -130,6 +131,7 @@ class HttpError:
     def __post_init__(self) -> None:
         if not 400 <= self.status <= 599:
             raise ValueError(f"status must be from 400 to 599; got {self.status!r}")
+        check_headers(self.headers)
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,7 @@ class RawStream:
 
     def __post_init__(self) -> None:
         _check_items("chunks", self.chunks, bytes)
+        check_headers({"content-type": self.content_type})
         check_choice("close", self.close, Close)
 
 
