@@ -1,6 +1,7 @@
 """What the runtime asked the model, read the same way in every dialect."""
 
 import json
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -8,11 +9,10 @@ from typing import Any, Literal, TypeAlias
 
 Dialect: TypeAlias = Literal["anthropic-messages", "openai-completions", "openai-responses"]
 
-_INJECTED_PREFIXES = (
-    "Current runtime context. This snapshot",
-    "Current runtime context: none.",
-    "<system-reminder>",
-    "Image sha256:",
+_INJECTED = re.compile(
+    r"Current runtime context(\. This snapshot|: none\.)"
+    r"|<system-reminder>"
+    r'|Image (".*" \()?sha256:'  # the caption that goes before each image
 )
 # The runtime appends this note to a subagent's task. Some routes join the two into one text.
 _SUBAGENT_NOTE = 'Your parent agent id is "'
@@ -70,7 +70,7 @@ class ModelRequest:
     def user_texts(self) -> list[str]:
         """All user text in order, without the runtime's context snapshots and notes."""
         texts = (text.partition(_SUBAGENT_NOTE)[0] for text in self._texts("user"))
-        return [text for text in texts if text and not text.startswith(_INJECTED_PREFIXES)]
+        return [text for text in texts if text and not _INJECTED.match(text)]
 
     @property
     def prompt(self) -> str:
