@@ -1,0 +1,58 @@
+"""Which values are secrets, and removing them from text."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from urllib.parse import parse_qsl, quote, urlsplit
+
+from ._options import LaunchOptions
+
+_SECRET_WORDS = ("KEY", "PASSWORD", "SECRET", "TOKEN")
+# A value that only might be a secret must be this long, or "1" and "true" would vanish from logs.
+_SHORTEST_GUESS = 8
+
+
+def hidden_from_agent(variable: str) -> bool:
+    """Whether the runtime keeps this variable from the commands that it runs."""
+    return variable.upper().startswith("DSH_") or _named_secret(variable)
+
+
+def secrets_of(options: LaunchOptions, env: Mapping[str, str]) -> set[str]:
+    providers = (options.get("providers") or {}).values()
+    keys = ["DEEPSEEK_API_KEY", *(provider.api_key_env for provider in providers)]
+    known = {env.get(name, "").strip() for name in keys}
+    guessed = {value.strip() for value in _possible_secrets(options, env)}
+    return (known - {""}) | {value for value in guessed if len(value) >= _SHORTEST_GUESS}
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    forms = {form for each in secrets for form in (each, json.dumps(each)[1:-1], _quoted(each))}
+    present = sorted((form for form in forms if form in text), key=len, reverse=True)
+    # A key as short as "k" is a placeholder, and is replaced only where it stands alone.
+    patterns = [
+        re.escape(form)
+        if len(form) >= _SHORTEST_GUESS
+        else rf"(?<![\w-]){re.escape(form)}(?![\w-])"
+        for form in present
+    ]
+    return re.sub("|".join(patterns), "[redacted]", text) if patterns else text
+
+
+def _quoted(value: str) -> str:
+    return quote(value, safe="", errors="replace")
+
+
+def _named_secret(name: str) -> bool:
+    return any(word in name.upper() for word in _SECRET_WORDS)
+
+
+def _possible_secrets(options: LaunchOptions, env: Mapping[str, str]) -> Iterator[str]:
+    yield from (value for name, value in env.items() if _named_secret(name))
+    for server in (options.get("mcp_servers") or {}).values():
+        yield from (server.env or {}).values()
+        for value in (server.headers or {}).values():
+            yield value
+            yield value.rpartition(" ")[2]  # the token of "Bearer token"
+        yield from (value for _, value in parse_qsl(urlsplit(server.url or "").query))
