@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict, get_args
 from urllib.parse import urlsplit
 
@@ -85,11 +85,11 @@ class LaunchOptions(TypedDict, total=False):
     bridge: bool | None
 
 
-def check_options(options: Mapping[str, Any]) -> None:
+def check_options(options: Mapping[str, Any], also_known: Iterable[str] = ()) -> None:
     """Raise TypeError or ValueError, naming the option, if `options` cannot start a runtime."""
     for name, value in options.items():
         if name not in _CHECKS:
-            raise TypeError(f"unknown option {name!r}{_suggestion(name)}")
+            raise TypeError(f"unknown option {name!r}{_suggestion(name, also_known)}")
         if value is not None:
             _CHECKS[name](name, value)
     if options.get("args") and options.get("command") is None:
@@ -114,10 +114,10 @@ def models_of(provider: Provider) -> list[Model]:
 Check = Callable[[str, Any], None]
 
 
-def _suggestion(name: str) -> str:
+def _suggestion(name: str, also_known: Iterable[str]) -> str:
     import difflib
 
-    close = difflib.get_close_matches(name, _CHECKS, n=1)
+    close = difflib.get_close_matches(name, {*_CHECKS, *also_known}, n=1)
     return f"; did you mean {close[0]!r}?" if close else ""
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 
 from .._errors import LaunchError, UnsupportedError
 from . import _rows
-from ._folders import Checkpoint, Scratch, default_home
+from ._folders import Checkpoint, Scratch, default_home, private_cache
 from ._options import (
     DEFAULT_MODEL,
     DEFAULT_PROVIDER,
@@ -61,7 +61,7 @@ class Launch:
     def __init__(self, options: LaunchOptions, env: dict[str, str], runtime: Runtime) -> None:
         self.argv = list(runtime.argv)
         self.env = env
-        self.initialize = _initialize_params(options)
+        self.initialize = initialize_params(options)
         self.cwd = absolute(options.get("runtime_cwd") or self.initialize["cwd"])
         self.bridge = False
         self.runtime = runtime
@@ -116,6 +116,18 @@ class Launch:
             self._configure_classic()
         else:
             self._configure_profile()
+        if self.bridge or self.home:
+            self._preload()
+
+    def _preload(self) -> None:
+        cache = private_cache("boot") if self.bridge else None
+        theirs = self.env.get("NODE_OPTIONS")
+        settings = {"nodeOptions": theirs, "bootCache": cache and str(cache)}
+        if self._options.get("launch_args") and not self._options.get("telemetry"):
+            settings["patch"] = self._write("patch.json", _rows.disable(_rows.TELEMETRY_ROWS))
+        self.env["DSH_TRIO_PRELOAD"] = json.dumps(settings)
+        quoted = str(_rows.PRELOAD).replace("\\", "\\\\").replace('"', '\\"')
+        self.env["NODE_OPTIONS"] = f'--require "{quoted}" {theirs or ""}'.strip()
 
     def _configure_profile(self) -> None:
         options, env = self._options, self.env
@@ -141,9 +153,12 @@ class Launch:
         changes: list[_rows.Row] = []
         if providers := options.get("providers"):
             (changes if profile.has_base else rows).append(_rows.providers_row(providers, env))
-        elif self._never_uses_providers(profile):
-            disabled.append(_rows.PROVIDERS_ROW)
-        changes += [{"id": row, "disabled": True} for row in disabled]
+        if not theirs and len(self.argv) == 1:
+            unneeded = [_rows.PROJECTION_CACHE_ROW]
+            if not providers and self.initialize["provider"] == DEFAULT_PROVIDER:
+                unneeded.append(_rows.PROVIDERS_ROW)
+            disabled += profile.unused(unneeded)
+        changes += _rows.disable(disabled)
         if theirs:
             rows.append(_rows.PATCH_CHECK)
         # Ours come first, so that the user's win, also those among `args`.
@@ -153,15 +168,6 @@ class Launch:
         at = len(self.argv) if at is None else at
         self.argv[at:at] = added
         self.argv += [word for patch in theirs for word in ("--patch", patch)]
-
-    def _never_uses_providers(self, profile: Profile) -> bool:
-        """Whether leaving out that row, which is slow to load, can change nothing."""
-        return (
-            self.initialize["provider"] == DEFAULT_PROVIDER
-            and not self._options.get("patches")
-            and len(self.argv) == 1
-            and not profile.may_use_providers()
-        )
 
     def _configure_classic(self) -> None:
         options, env = self._options, self.env
@@ -219,7 +225,7 @@ class Launch:
         return self._scratch.write(name, json.dumps(rows))
 
 
-def _initialize_params(options: LaunchOptions) -> dict[str, Any]:
+def initialize_params(options: LaunchOptions) -> dict[str, Any]:
     provider = options.get("provider") or DEFAULT_PROVIDER
     routes = options.get("providers") or {}
     if routes and options.get("provider") is None:
