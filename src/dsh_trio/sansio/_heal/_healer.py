@@ -29,8 +29,6 @@ class Ending(msgspec.Struct, frozen=True):
     """Why a damaged stream was not healed."""
     would_heal_with: Trust | None = None
     """The strictest trust that accepts the stream, if only the trust stood in the way."""
-    dropped: int = 0
-    """The size of the half frame that a heal left out."""
 
 
 class Healer:
@@ -102,6 +100,11 @@ class Healer:
             return -self._received
         return reader.content + reader.signals
 
+    @property
+    def unreadable_frames(self) -> int:
+        """How many whole frames held no event. They pass unchanged, and a consumer may balk."""
+        return self._reader.unreadable_frames
+
     def end(self, how: How) -> Ending:
         """Judge the stream after a clean `"eof"`, a broken connection (`"reset"`) or a `"stall"`.
 
@@ -138,7 +141,7 @@ class Healer:
             tail = reader.missing_frames() + self._withheld + kept
         else:
             return Ending(held, reason="The terminator came before the answer was whole.")
-        return Ending(tail, True, evidence, dropped=0 if is_whole else len(partial))
+        return Ending(tail, True, evidence)
 
     def _read(self, frame: Frame) -> Reader:
         if isinstance(self._reader, UnknownDialect):

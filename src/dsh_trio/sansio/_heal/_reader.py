@@ -58,6 +58,7 @@ class Reader:
         self.hit_token_limit = False
         self.fault: str | None = None
         """Why the stream can never be healed, whatever follows."""
+        self.unreadable_frames = 0
         self.has_text = False
         self.has_tool_call = False
         self.closed_a_cut_call = False
@@ -119,6 +120,7 @@ class Reader:
             if event is not None and (is_own or self.is_known(event)):
                 self.read(event)
             elif is_own:
+                self.unreadable_frames += 1
                 self.note_junk()
         if frame.has_junk:
             self.note_junk()

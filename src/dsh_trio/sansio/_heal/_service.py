@@ -1,5 +1,6 @@
 """All heal policy, behind the `trio/heal/*` methods that the runtime's hook calls."""
 
+import re
 from base64 import b64encode
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from ._verdict import How, Trust
 Rules = Sequence[HealRule] | Callable[[], Sequence[HealRule]]
 
 _MAX_STREAMS = 4096  # A runtime that dies never closes its streams.
+_UNPARSABLE = re.compile("^Could not parse|malformed server-sent|SSE contains invalid JSON")
 _NO_RULE = "No enabled heal rule matches this provider and model."
 
 
@@ -163,18 +165,18 @@ def _report(stream: _Stream, close: _Close) -> HealReport | None:
         return HealReport(*who, healed=False, reason=reason) if is_missing else None
     # A consumer that stops at a terminator leaves before the body ends.
     ending = stream.end("stall" if failure.code == "TIMEOUT" else "eof")
-    if not (is_missing or _is_caused_by_ending(failure, stream.how, ending)):
+    if not (is_missing or _is_caused_by_ending(failure, stream)):
         return None
     enough = ending.would_heal_with or (ending.evidence if route.trust is None else None)
     reason = ending.reason or (_NO_RULE if enough else "The stream has no ending to repair.")
     return HealReport(*who, healed=False, reason=reason, suggestion=_suggest(route, enough))
 
 
-def _is_caused_by_ending(failure: _Failure, how: How | None, ending: Ending) -> bool:
+def _is_caused_by_ending(failure: _Failure, stream: _Stream) -> bool:
     """Whether a failure that names no terminator still comes from how the stream ended."""
-    if ending.dropped and failure.message.startswith("Could not parse"):
-        return True
-    return (how, failure.code) in (("reset", "TRANSPORT"), ("stall", "TIMEOUT"))
+    if _UNPARSABLE.search(failure.message):  # A half frame, or [DONE] where it does not belong.
+        return not stream.healer.unreadable_frames
+    return (stream.how, failure.code) in (("reset", "TRANSPORT"), ("stall", "TIMEOUT"))
 
 
 def _suggest(route: _Route, trust: Trust | None) -> HealRule | None:
