@@ -1,0 +1,141 @@
+"""From a notification's frame to its typed event."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, TypedDict
+
+from .._errors import ProtocolError
+from . import _events as events
+from . import _payloads as wire
+from ._events import Event, Usage
+from ._framing import Frame
+from ._json import loads
+
+DELTA = "assistant/chunk"
+
+
+class _Origin(TypedDict):
+    session_id: str | None
+    type: str
+    frame: Frame
+
+
+def _text(blocks: Iterable[wire.Block], kind: str = "text") -> str:
+    return "".join([block.text for block in blocks if block.type == kind])
+
+
+def _cause(failure: wire.Failure | None) -> tuple[str | None, str | None]:
+    return (failure.code, failure.message) if failure else (None, None)
+
+
+def _delta(data: wire.Streamed, origin: _Origin) -> Event:
+    match data.chunk:
+        case wire.Chunk(type="text-delta", text=str(text)):
+            return events.TextDelta(text, **origin)
+        case wire.Chunk(type="reasoning-delta", text=str(text)):
+            return events.ReasoningDelta(text, **origin)
+        case wire.Chunk(type="tool-call-delta") as chunk:
+            return events.ToolCallDelta(chunk.id, chunk.name, chunk.arguments_delta, **origin)
+        case wire.Chunk(reason=wire.Reason(kind="error" | "aborted", failure=failure)):
+            return events.AttemptDiscarded(*_cause(failure), **origin)
+    return events.UnknownEvent(**origin)
+
+
+def _attempt(data: wire.Attempt, origin: _Origin) -> Event:
+    last = data.stream[-1].chunk if data.stream else None
+    failure = last.reason.failure if last and last.reason else None
+    return events.AttemptDiscarded(*_cause(failure), **origin)
+
+
+def _retry(data: wire.Retry, origin: _Origin) -> Event:
+    failure = data.failure
+    return events.Retry(data.retry, data.delay_ms / 1000, failure.code, failure.message, **origin)
+
+
+def _user_message(data: wire.Message, origin: _Origin) -> Event:
+    source = data.source.kind if data.source else "user"
+    return events.UserMessage(_text(data.content), source, **origin)
+
+
+def _assistant_message(data: wire.Committed, origin: _Origin) -> Event:
+    blocks, usage = data.message.content, data.usage or Usage()
+    return events.AssistantMessage(_text(blocks), _text(blocks, "reasoning"), usage, **origin)
+
+
+def _tool_result(data: wire.Committed, origin: _Origin) -> Event:
+    message = data.message
+    result = next((block for block in message.content if block.type == "tool-result"), message)
+    call_id = message.source.call_id if message.source else ""
+    return events.ToolResult(call_id, _text(result.content), result.is_error, **origin)
+
+
+def _turn_ended(data: wire.TurnEnd, origin: _Origin) -> Event:
+    return events.TurnEnded(data.reason.kind, *_cause(data.reason.error), **origin)
+
+
+def _inbox_changed(data: wire.Splice, origin: _Origin) -> Event:
+    ids = tuple([message.id for message in data.inserted])
+    discarded = data.outcome == "canceled"
+    return events.InboxChanged(
+        data.target, data.start, data.removed_count, ids, discarded, **origin
+    )
+
+
+def _subagent_finished(params: wire.Subagent, origin: _Origin) -> Event:
+    text = _text(params.last_assistant_message)
+    return events.SubagentFinished(params.parent_session_id, params.status, text, **origin)
+
+
+_Builder = tuple[Any, Callable[[Any, _Origin], Event]]
+
+EVENT_TYPES: dict[str, _Builder] = {
+    DELTA: (wire.Streamed, _delta),
+    "assistant/attempt": (wire.Attempt, _attempt),
+    "assistant/message": (wire.Committed, _assistant_message),
+    "user/message": (wire.Message, _user_message),
+    "llm/retry": (wire.Retry, _retry),
+    "tool/call": (wire.ToolCall, lambda d, o: events.ToolCall(d.call_id, d.name, d.arguments, **o)),
+    "tool/result": (wire.Committed, _tool_result),
+    "turn/start": (wire.TurnStart, lambda d, o: events.TurnStarted(d.turn, **o)),
+    "turn/end": (wire.TurnEnd, _turn_ended),
+    "agent/inbox/spliced": (wire.Splice, _inbox_changed),
+    "goal/change": (wire.GoalChange, lambda d, o: events.GoalChanged(d.operation, **o)),
+    "compaction/summary": (wire.Summary, lambda d, o: events.Compacted(d.usage or Usage(), **o)),
+    "trio/healed": (wire.Heal, lambda d, o: events.Healed(d.provider, d.model, d.evidence, **o)),
+    "trio/heal-refused": (
+        wire.Heal,
+        lambda d, o: events.HealRefused(d.provider, d.model, d.advice, **o),
+    ),
+}
+METHODS: dict[str, _Builder] = {
+    "session.status": (wire.Status, lambda p, o: events.StatusChanged(p.status, **o)),
+    "subagent.started": (
+        wire.Subagent,
+        lambda p, o: events.SubagentStarted(p.parent_session_id, **o),
+    ),
+    "subagent.finished": (wire.Subagent, _subagent_finished),
+}
+
+
+@cache
+def _framed(payload: Any, in_event: bool) -> Any:
+    return wire.Framed[wire.SessionEvent[payload]] if in_event else wire.Framed[payload]
+
+
+def read_data(frame: Frame, payload: Any) -> Any:
+    """A session event's `data`. Raises ProtocolError if it has another shape."""
+    return loads(frame, _framed(payload, True)).params.event.data
+
+
+def decode_event(session_id: str | None, type: str, frame: Frame) -> Event:
+    origin: _Origin = {"session_id": session_id, "type": type, "frame": frame}
+    try:
+        if builder := EVENT_TYPES.get(type):
+            return builder[1](read_data(frame, builder[0]), origin)
+        if builder := METHODS.get(type):
+            return builder[1](loads(frame, _framed(builder[0], False)).params, origin)
+    except ProtocolError:
+        pass
+    return events.UnknownEvent(session_id=session_id, type=type, frame=frame)

@@ -1,0 +1,87 @@
+"""Events that wait for one consumer, within a byte budget."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+
+from .._errors import SlowConsumerError
+from ._events import Event
+from ._messages import Notification
+
+BUDGET_BYTES = 64 * 1024 * 1024
+_BYTES_PER_ENTRY = 300
+
+
+class Feed:
+    """`on_ready` is called when an empty feed gets an event or is closed.
+
+    The largest waiting frame is not counted, so one huge reply never fails a consumer.
+    A consumer that falls behind by more than the budget gets SlowConsumerError: for good, or,
+    with `recovers`, once for each gap.
+    """
+
+    def __init__(self, budget: int = BUDGET_BYTES, *, recovers: bool = False) -> None:
+        self.closed = False
+        self.on_ready: Callable[[], object] | None = None
+        self._budget = budget
+        self._recovers = recovers
+        self._entries: deque[tuple[Notification, int]] = deque()
+        self._bytes = self._largest = 0
+        self._error: Exception | None = None
+        self._gap: Exception | None = None
+
+    def take(self) -> Event | None:
+        """The next event, or None if there is none now; see `closed` for whether more may come.
+
+        A feed that was closed by an error raises it after its last event.
+        """
+        if self._gap is not None:
+            gap, self._gap = self._gap, None
+            raise gap
+        if self._entries:
+            notification, size = self._entries.popleft()
+            self._bytes -= size
+            if size == self._largest:
+                self._largest = 0
+            return notification.decode()
+        if self._error is not None:
+            raise self._error
+        return None
+
+    def put(self, notification: Notification, *, counted: bool = True) -> None:
+        if self.closed:
+            return
+        size = len(notification.frame) + _BYTES_PER_ENTRY if counted else 0
+        self._entries.append((notification, size))
+        self._bytes += size
+        if size > self._largest:
+            self._largest = size
+        if self._bytes - self._largest > self._budget:
+            self.fail(
+                SlowConsumerError(
+                    f"events were dropped: more than {self._budget} bytes were left unread"
+                )
+            )
+        elif len(self._entries) == 1:
+            self._wake()
+
+    def fail(self, error: Exception) -> None:
+        """Events are missing, so what waits here is dropped and the consumer is told."""
+        self._entries.clear()
+        self._bytes = self._largest = 0
+        if self._recovers:
+            self._gap = error
+            self._wake()
+        else:
+            self.close(error)
+
+    def close(self, error: Exception | None = None) -> None:
+        if not self.closed:
+            self.closed = True
+            self._error = error
+            self._wake()
+
+    def _wake(self) -> None:
+        if self.on_ready:
+            self.on_ready()

@@ -1,0 +1,166 @@
+"""Which notifications belong to a run, and what they add up to."""
+
+from __future__ import annotations
+
+from .._errors import ProtocolError
+from ._decode import DELTA
+from ._events import (
+    AssistantMessage,
+    Compacted,
+    Event,
+    Healed,
+    HealRefused,
+    InboxChanged,
+    StatusChanged,
+    TurnEnded,
+    TurnStarted,
+    UnknownEvent,
+    Usage,
+)
+from ._feed import Feed
+from ._framing import Frame
+from ._messages import Notification, local_event
+
+WATCHED = frozenset(
+    {
+        "agent/inbox/spliced",
+        "assistant/message",
+        "compaction/summary",
+        "goal/change",
+        "session.status",
+        "subagent.finished",
+        "subagent.started",
+        "subagent/catalog",
+        "trio/heal-refused",
+        "trio/healed",
+        "turn/end",
+        "turn/start",
+    }
+)
+"""The types that a run must decode as they arrive. All others are only kept."""
+
+GOOD_ENDINGS = ("completed", "max-tokens")
+_ESSENTIAL = ("assistant/message", "session.status", "turn/end")
+
+
+class Interval:
+    """Starts at a prompt's receipt, and leaves out any turn that was ahead of the prompt."""
+
+    def __init__(self, root: str, feed: Feed | None, deltas: str) -> None:
+        self.root = root
+        self.frames: list[Frame] = []
+        self.claimed = False
+        """Whether the agent has taken up the prompt, so that what it does is ours."""
+        self.rested = False
+        """Whether the root has gone idle since the receipt."""
+        self.discarded = False
+        self.text = ""
+        self.turns = 0
+        self.ending: TurnEnded | None = None
+        self.failure: TurnEnded | None = None
+        self.advice = ""
+        self.usage = Usage()
+        self.heals: list[Healed] = []
+        self._feed = feed
+        self._deltas = deltas
+        self._streamed: set[str | None] = set()
+        self._message_id: str | None = None
+        self._position: int | None = None
+        self._prelude: list[tuple[Notification, Event]] = []
+
+    def expect(self, message_id: str) -> None:
+        self._message_id, self._position = message_id, None
+        self.claimed = self.rested = False
+        self.ending = None
+
+    def keep(self, notification: Notification) -> None:
+        """Add a notification that has no bearing on the result."""
+        if not self.claimed:
+            return
+        feed = self._feed
+        if notification.type != DELTA:
+            self.frames.append(notification.frame)
+            if feed is not None:
+                feed.put(notification, counted=False)
+        elif feed is not None and self._wants_deltas(notification.session_id):
+            self._streamed.add(notification.session_id)
+            feed.put(notification)
+
+    def add(self, notification: Notification, event: Event, root_was_running: bool) -> None:
+        """Add a watched notification. Raises ProtocolError if the answer cannot be known."""
+        if self.claimed:
+            self._credit(notification, event)
+        elif event.session_id == self.root:
+            self._await_claim(notification, event, root_was_running)
+
+    def _await_claim(self, notification: Notification, event: Event, running: bool) -> None:
+        if self._position is None:
+            if isinstance(event, InboxChanged) and self._message_id in event.inserted:
+                self._position = event.start + event.inserted.index(self._message_id)
+                self._prelude = [(notification, event)]
+                if self._position == 0 and not running:
+                    self._claim()
+            return
+        match event:
+            case StatusChanged(status="running") | TurnStarted():
+                self._prelude.append((notification, event))
+            case StatusChanged(status="idle"):
+                self.rested = True
+            case TurnEnded():
+                del self._prelude[1:]
+                self.ending = event
+            case InboxChanged(target="next-turn") if event.start <= self._position:
+                if self._position >= event.start + event.removed:
+                    self._position += len(event.inserted) - event.removed
+                elif event.discarded:
+                    self.discarded = True
+                else:
+                    self._prelude.append((notification, event))
+                    self._claim()
+
+    def _claim(self) -> None:
+        self.claimed, self.rested, self.ending = True, False, None
+        for notification, event in self._prelude:
+            self._credit(notification, event)
+        self._prelude = []
+
+    def _credit(self, notification: Notification, event: Event) -> None:
+        if isinstance(event, AssistantMessage):
+            self._stand_in_for_deltas(event)
+        self.keep(notification)
+        if isinstance(event, AssistantMessage | Compacted):
+            self.usage += event.usage
+        elif isinstance(event, Healed):
+            self.heals.append(event)
+        if event.session_id != self.root:
+            return
+        match event:
+            case AssistantMessage():
+                self.text, self.advice = event.text, ""
+            case TurnStarted():
+                self.turns += 1
+                self.ending = None
+            case TurnEnded():
+                self.ending = event
+                # A later turn may be blocked for being stale, and the goal then goes on.
+                if event.reason not in GOOD_ENDINGS and event.reason != "blocked":
+                    self.failure = self.failure or event
+            case StatusChanged(status="idle"):
+                self.rested = True
+            case HealRefused():
+                self.advice = event.advice
+            case UnknownEvent() if event.type in _ESSENTIAL:
+                raise ProtocolError(f"the runtime sent a {event.type} that we cannot read")
+
+    def _wants_deltas(self, session_id: str | None) -> bool:
+        return self._deltas == "tree" or (self._deltas == "root" and session_id == self.root)
+
+    def _stand_in_for_deltas(self, message: AssistantMessage) -> None:
+        """The stock protocol has no live text, but the deltas must still join to the answer."""
+        session_id = message.session_id
+        if session_id not in self._streamed and self._wants_deltas(session_id):
+            for kind, text in (("reasoning", message.reasoning), ("text", message.text)):
+                if text:
+                    chunk = {"type": f"{kind}-delta", "text": text}
+                    self.keep(local_event(session_id, DELTA, {"chunk": chunk}))
+        self._streamed.discard(session_id)

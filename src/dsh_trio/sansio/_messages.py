@@ -1,0 +1,85 @@
+"""What a Connection reports."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from .._errors import JsonRpcError
+from ._decode import decode_event
+from ._events import Event
+from ._framing import Frame
+from ._json import dumps, loads
+
+RequestId = int | str
+
+
+class Notification(Struct, frozen=True, gc=False):
+    """A notification, read just far enough to route it."""
+
+    method: str
+    session_id: str | None
+    type: str
+    """A session event's type; for other notifications, the method."""
+    frame: Frame
+
+    @property
+    def params(self) -> Any:
+        return self.decode().params
+
+    def decode(self) -> Event:
+        """The typed event. Never raises: what it cannot read is an UnknownEvent."""
+        return decode_event(self.session_id, self.type, self.frame)
+
+
+class Request(Struct, frozen=True):
+    """The peer asks, and waits for `respond` or `respond_error`."""
+
+    id: RequestId
+    method: str
+    params: Any
+
+
+class Response(Struct, frozen=True):
+    """The one answer to a request of ours."""
+
+    id: RequestId
+    raw_result: Raw
+    error: JsonRpcError | None = None
+
+    @property
+    def result(self) -> Any:
+        return loads(self.raw_result)
+
+
+class Junk(Struct, frozen=True):
+    """Bytes that cost nobody an answer, such as a plugin's log line or a late reply."""
+
+    reason: str
+    head: bytes
+
+
+class FrameLost(Struct, frozen=True):
+    """A frame was unreadable or too large. It was for this request of ours or this session."""
+
+    reason: str
+    request_id: RequestId | None = None
+    session_id: str | None = None
+
+
+class Closed(Struct, frozen=True):
+    """Nothing more will come. `fault` is set if we lost track of the stream before its end."""
+
+    unanswered: tuple[RequestId, ...]
+    fault: str | None = None
+
+
+Message = Notification | Request | Response | Junk | FrameLost | Closed
+
+
+def local_event(session_id: str | None, type: str, data: dict[str, Any]) -> Notification:
+    """An event of our own, in the shape of the runtime's."""
+    params = {"sessionId": session_id, "event": {"type": type, "data": data}}
+    frame = dumps({"jsonrpc": "2.0", "method": "trio/event", "params": params})
+    return Notification("trio/event", session_id, type, frame)

@@ -1,0 +1,48 @@
+"""The model's tries at a structured answer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._errors import ToolError
+from ._tools import OutputTool
+
+MAX_TRIES = 3
+
+
+class OutputTries:
+    def __init__(self, tool: OutputTool) -> None:
+        self.tool = tool
+        self.value: Any = None
+        self.problem = ""
+        self._misses = 0
+        self._accepted_in_turn: int | None = None
+
+    @property
+    def exhausted(self) -> bool:
+        return self._misses >= MAX_TRIES
+
+    def submit(self, arguments: str, turn: int) -> None:
+        """Raises ToolError, which is for the model, if the value is invalid."""
+        try:
+            self.value = self.tool.read(arguments)
+        except ToolError as error:
+            self._miss(str(error))
+            raise
+        self._accepted_in_turn = turn
+
+    def close_turn(self, turn: int, text: str) -> bool:
+        """Whether the run's last turn gave a value. One from an earlier turn may be stale."""
+        if self._accepted_in_turn == turn:
+            return True
+        try:
+            # Some models write the value as their reply, which is as good.
+            self.value = self.tool.read(f'{{"output":{text}}}')
+        except ToolError:
+            self._miss(f"The turn ended with no valid call of {self.tool.spec['name']}.")
+            return False
+        return True
+
+    def _miss(self, problem: str) -> None:
+        self.value, self._accepted_in_turn, self.problem = None, None, problem
+        self._misses += 1

@@ -1,0 +1,56 @@
+"""What we know about the runtime at the other end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+from .._errors import HarnessError, TransportClosedError, UnsupportedError
+from ._dispatcher import Dispatcher
+
+# Only the bridge can ask what a model takes. Without it, this is the one known to see images.
+STOCK_VISION_ROUTE = ("deepseek-official", "deepseek-flash")
+
+
+def missing_bridge(feature: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{feature} needs the bridge, which is off with bridge=False or launch_args"
+    )
+
+
+class Peer:
+    def __init__(self, dispatcher: Dispatcher, redact: Callable[[str], str]) -> None:
+        self.dispatcher = dispatcher
+        self.redact = redact
+        self.bridged = False
+        self.model = ""
+        self.takes_images = False
+        self.has_wait = True
+        self.has_abandoned_work = False
+
+    def need_bridge(self, feature: str) -> None:
+        if not self.bridged:
+            raise missing_bridge(feature)
+
+    def check_images(self, blocks: Iterable[Mapping[str, str]]) -> None:
+        if not self.takes_images and any(block["type"] == "image" for block in blocks):
+            doubt = "" if self.bridged else ", as far as we can tell without the bridge"
+            raise UnsupportedError(
+                f"model {self.model!r} takes no images on this runtime{doubt}; "
+                f"use one that does, such as {STOCK_VISION_ROUTE[1]!r}"
+            )
+
+    def abandon_work(self) -> None:
+        """The agent works on for nobody, and only ending the runtime can stop it."""
+        self.has_abandoned_work = True
+
+    def refusal(self) -> HarnessError | None:
+        """Why no new run can start here, if that is so."""
+        if self.dispatcher.closed.done:
+            return self.dispatcher.closed.result()
+        if self.has_abandoned_work:
+            return TransportClosedError("the runtime must be restarted to stop a cancelled run")
+        return None
+
+    def give_up(self, cause: Exception) -> None:
+        message = f"the runtime was stopped because it did not confirm a cancel ({cause})"
+        self.dispatcher.close(TransportClosedError(message))

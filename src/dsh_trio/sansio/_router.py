@@ -1,0 +1,86 @@
+"""Who gets a notification. The cost does not depend on how many others listen."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from ._events import SubagentStarted
+from ._feed import BUDGET_BYTES, Feed
+from ._lineage import Lineage
+from ._messages import Notification
+
+
+class Owner(Protocol):
+    """Follows one session tree on behalf of its runs."""
+
+    def observe(self, notification: Notification) -> bool:
+        """Return whether it was expected."""
+
+    def lose_frame(self, error: Exception) -> None: ...
+
+
+class Router:
+    def __init__(self, budget: int = BUDGET_BYTES) -> None:
+        self.lineage = Lineage()
+        self.unmatched = Feed(budget, recovers=True)
+        self.owners: dict[str, Owner] = {}
+        self._budget = budget
+        # By session id (None for all), each feed with whether it wants descendants too.
+        self._feeds: dict[str | None, dict[Feed, bool]] = {}
+        self._keys: dict[Feed, str | None] = {}
+
+    def subscribe(self, session_id: str | None = None, *, descendants: bool = False) -> Feed:
+        feed = Feed(self._budget)
+        self._feeds.setdefault(session_id, {})[feed] = descendants
+        self._keys[feed] = session_id
+        return feed
+
+    def unsubscribe(self, feed: Feed) -> None:
+        feed.close()
+        if feed in self._keys:
+            key = self._keys.pop(feed)
+            del self._feeds[key][feed]
+            if not self._feeds[key]:
+                del self._feeds[key]
+
+    def route(self, notification: Notification) -> None:
+        session_id = notification.session_id
+        if notification.type == "subagent.started":
+            # Before routing, or the child's first events would find no tree.
+            event = notification.decode()
+            if isinstance(event, SubagentStarted) and session_id is not None:
+                self.lineage.add(event.parent_id, session_id)
+        matched = False
+        feeds, parents = self._feeds, self.lineage.parents
+        if None in feeds or session_id in feeds or session_id in parents:
+            for feed in self._feeds_for(session_id):
+                feed.put(notification)
+                matched = True
+        while session_id is not None:
+            if owner := self.owners.get(session_id):
+                matched = owner.observe(notification) or matched
+            session_id = parents.get(session_id)
+        if not matched:
+            self.unmatched.put(notification)
+
+    def lose_frame(self, session_id: str, error: Exception) -> None:
+        """Fail everyone who would have got a frame of this session."""
+        feeds = self._feeds_for(session_id)
+        owners = [self.owners[id] for id in self.lineage.ancestry(session_id) if id in self.owners]
+        for feed in feeds:
+            feed.close(error)
+        for owner in owners:
+            owner.lose_frame(error)
+        if not feeds and not owners:
+            self.unmatched.fail(error)
+
+    def close(self, error: Exception) -> None:
+        for feed in [self.unmatched, *self._keys]:
+            feed.close(error)
+
+    def _feeds_for(self, session_id: str | None) -> list[Feed]:
+        found = list(self._feeds.get(None, ()))
+        for depth, id in enumerate(self.lineage.ancestry(session_id) if session_id else ()):
+            if feeds := self._feeds.get(id):
+                found += [feed for feed, descendants in feeds.items() if descendants or not depth]
+        return found

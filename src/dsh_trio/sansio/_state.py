@@ -1,0 +1,74 @@
+"""Every state transition. A pair that is missing from a table is not allowed."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+
+
+class State(Enum):
+    """Of a Connection."""
+
+    OPEN = auto()
+    CLOSING = auto()
+    CLOSED = auto()
+
+
+class Input(Enum):
+    REQUEST = auto()
+    SHUTDOWN = auto()
+    NOTIFY = auto()
+    RESPOND = auto()
+    EOF = auto()
+    FAULT = auto()
+
+
+CONNECTION_TRANSITIONS: dict[State, dict[Input, State]] = {
+    State.OPEN: {
+        Input.REQUEST: State.OPEN,
+        Input.NOTIFY: State.OPEN,
+        Input.RESPOND: State.OPEN,
+        Input.SHUTDOWN: State.CLOSING,
+        Input.EOF: State.CLOSED,
+        Input.FAULT: State.CLOSED,
+    },
+    State.CLOSING: {
+        Input.RESPOND: State.CLOSING,
+        Input.EOF: State.CLOSED,
+        Input.FAULT: State.CLOSED,
+    },
+    State.CLOSED: {},
+}
+
+
+class Phase(Enum):
+    """Of a Run."""
+
+    QUEUED = auto()
+    OPENING = auto()
+    WORKING = auto()
+    SAVING = auto()
+    STOPPING = auto()
+    DONE = auto()
+
+
+class Step(Enum):
+    TAKE_TURN = auto()
+    PROMPT = auto()
+    SETTLE = auto()
+    STOP = auto()
+    FINISH = auto()
+
+
+RUN_TRANSITIONS: dict[Phase, dict[Step, Phase]] = {
+    Phase.QUEUED: {Step.TAKE_TURN: Phase.OPENING, Step.FINISH: Phase.DONE},
+    Phase.OPENING: {Step.PROMPT: Phase.WORKING, Step.STOP: Phase.STOPPING, Step.FINISH: Phase.DONE},
+    Phase.WORKING: {
+        Step.PROMPT: Phase.WORKING,
+        Step.SETTLE: Phase.SAVING,
+        Step.STOP: Phase.STOPPING,
+        Step.FINISH: Phase.DONE,
+    },
+    Phase.SAVING: {Step.FINISH: Phase.DONE},
+    Phase.STOPPING: {Step.FINISH: Phase.DONE},
+    Phase.DONE: {},
+}

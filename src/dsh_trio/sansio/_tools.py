@@ -1,0 +1,169 @@
+"""Python functions and types, as tools that the model can call."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, get_type_hints
+
+import msgspec
+
+from .._errors import ToolError
+
+OUTPUT_TOOL = "submit_output"
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class Tool:
+    """A typed function, described by its signature and docstring.
+
+    Plain functions are wrapped for you; make one yourself to choose the name or description.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+    ) -> None:
+        import docstring_parser
+
+        if not callable(function):
+            raise TypeError(f"a tool must be a function, not {type(function).__name__}")
+        source, bound = function, set()
+        while isinstance(source, functools.partial):
+            bound |= set(source.keywords)
+            source = source.func
+        self.function = function
+        self.name: str = name or str(getattr(source, "__name__", type(source).__name__))
+        if not _NAME.fullmatch(self.name) or self.name == OUTPUT_TOOL:
+            raise ValueError(
+                f"{self.name!r} cannot name a tool: use up to 64 ASCII letters, digits, '_' or '-',"
+                f" other than {OUTPUT_TOOL!r}; Tool(function, name=...) sets the name"
+            )
+        doc = docstring_parser.parse(inspect.getdoc(source) or "")
+        notes = {param.arg_name: param.description for param in doc.params}
+        # What a partial binds is the caller's choice, so the model must not override it.
+        parameters = [
+            p for p in inspect.signature(function).parameters.values() if p.name not in bound
+        ]
+        try:
+            hints = _hints(source)
+            fields = [_field(p, hints.get(p.name, Any), notes.get(p.name)) for p in parameters]
+            arguments = msgspec.defstruct(
+                "Arguments", fields, kw_only=True, forbid_unknown_fields=True
+            )
+            schema = object_schema(arguments)
+        except (NameError, TypeError) as error:
+            raise TypeError(f"tool {self.name!r}: {error}") from None
+        self._decoder = msgspec.json.Decoder(arguments)
+        self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
+        self.spec: dict[str, Any] = {
+            "name": self.name,
+            "description": description or (doc.description or "").strip() or self.name,
+            "parameters": schema,
+        }
+
+    def bind(self, arguments: str) -> tuple[list[Any], dict[str, Any]]:
+        """Validated positional and keyword arguments, or a ToolError for the model."""
+        keywords = msgspec.structs.asdict(_validate(self._decoder, arguments, "arguments"))
+        return [keywords.pop(name) for name in self._positional], keywords
+
+
+Tools = Iterable[Tool | Callable[..., Any]]
+
+
+def tools_by_name(tools: Tools) -> dict[str, Tool]:
+    if callable(tools) or isinstance(tools, str):
+        raise TypeError("tools must be a list of functions")
+    named: dict[str, Tool] = {}
+    for given in tools:
+        tool = given if isinstance(given, Tool) else Tool(given)
+        if named.setdefault(tool.name, tool) is not tool:
+            raise ValueError(f"two tools are named {tool.name!r}")
+    return named
+
+
+class OutputTool:
+    """The tool through which the model hands in a value of the caller's type."""
+
+    INSTRUCTION = f"When you are done, call the {OUTPUT_TOOL} tool with your final answer."
+
+    def __init__(self, type: Any) -> None:
+        # Tool arguments are always an object, whatever the caller's type is.
+        wrapper = msgspec.defstruct("Submission", [("output", type)])
+        try:
+            schema = object_schema(wrapper)
+        except (NameError, TypeError) as error:
+            raise TypeError(f"output={type!r} cannot be read from JSON: {error}") from None
+        self._decoder = msgspec.json.Decoder(wrapper)
+        self.spec: dict[str, Any] = {
+            "name": OUTPUT_TOOL,
+            "description": "Hand in your final answer. Call it once, as your last action.",
+            "parameters": schema,
+            "rootOnly": True,
+        }
+
+    def read(self, arguments: str) -> Any:
+        """The validated value, or a ToolError that tells the model what was wrong."""
+        return _validate(self._decoder, arguments, "output").output
+
+
+def object_schema(type: Any) -> dict[str, Any]:
+    """JSON Schema with references inlined, as many gateways need; only recursion keeps them."""
+    (root,), definitions = msgspec.json.schema_components([type])
+    recursive: dict[str, Any] = {}
+
+    def inline(node: Any, enclosing: tuple[str, ...]) -> Any:
+        if isinstance(node, list):
+            return [inline(item, enclosing) for item in node]
+        if not isinstance(node, dict):
+            return node
+        reference = node.get("$ref")
+        name = reference.removeprefix("#/$defs/") if isinstance(reference, str) else None
+        if name is None or name not in definitions:
+            # A discriminator's mapping would point at the definitions that are inlined.
+            dropped = "discriminator" if "anyOf" in node else None
+            return {key: inline(item, enclosing) for key, item in node.items() if key != dropped}
+        if name not in enclosing:
+            siblings = {key: item for key, item in node.items() if key != "$ref"}
+            return inline(definitions[name], (*enclosing, name)) | siblings
+        if name not in recursive:
+            recursive[name] = {}
+            recursive[name] = inline(definitions[name], (name,))
+        return node
+
+    schema: dict[str, Any] = inline(root, ())
+    del schema["title"]
+    return schema | ({"$defs": recursive} if recursive else {})
+
+
+def _hints(source: Any) -> dict[str, Any]:
+    if inspect.isclass(source):
+        source = source.__init__
+    elif not inspect.isroutine(source):
+        source = source.__call__
+    return get_type_hints(source, include_extras=True)
+
+
+def _field(parameter: inspect.Parameter, hint: Any, note: str | None) -> tuple[Any, ...]:
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        raise TypeError(f"the model cannot fill {parameter}; name each parameter")
+    if note:
+        hint = Annotated[hint, msgspec.Meta(description=note)]
+    default = parameter.default
+    if default is parameter.empty:
+        return parameter.name, hint
+    if default is None or isinstance(default, bool | int | str):
+        return parameter.name, hint, default
+    return parameter.name, hint, msgspec.field(default_factory=lambda: default)
+
+
+def _validate(decoder: msgspec.json.Decoder[Any], text: str, what: str) -> Any:
+    try:
+        return decoder.decode(text)
+    except (ValueError, RecursionError) as error:
+        raise ToolError(f"Invalid {what}: {error}") from None

@@ -1,0 +1,250 @@
+"""One session with its descendants: whether it is open, whether it works, whose turn it is."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from .._errors import JsonRpcError, ProtocolError, SessionNotFoundError
+from . import _payloads as wire
+from ._decode import read_data
+from ._dispatcher import Limit, Reply, is_unknown_method
+from ._events import (
+    Event,
+    GoalChanged,
+    StatusChanged,
+    SubagentFinished,
+    SubagentStarted,
+    TurnEnded,
+    UnknownEvent,
+)
+from ._interval import WATCHED, Interval
+from ._messages import Notification
+from ._peer import Peer
+from ._pending import Pending
+from ._run import Run
+from ._tools import Tool
+
+
+class Receipt(wire.Payload):
+    message_id: str
+
+
+class Tree:
+    def __init__(self, root: str, peer: Peer, on_unused: Callable[[Tree], None]) -> None:
+        self.root = root
+        self.peer = peer
+        self.tools: dict[str, Tool] = {}
+        self.active: Run | None = None
+        self.running = False
+        self.is_open = False
+        self.can_resume = True
+        self._on_unused = on_unused
+        self._opening: Pending[bool] | None = None
+        self._queue: deque[tuple[Callable[[], object], Pending[Any]]] = deque()
+        self._busy = self._advancing = False
+        self._held: list[Notification] | None = None
+        self._working: set[str] = set()
+        self._external: set[str] = set()
+        self._goal_armed = False
+        self._asking = False
+
+    @property
+    def at_rest(self) -> bool:
+        busy = self.running or self.holding or self._goal_armed
+        return not (busy or self._working or self._external)
+
+    @property
+    def holding(self) -> bool:
+        return self._held is not None
+
+    def request(
+        self, method: str, *, shape: Any = Any, limit: Limit = "reply", **params: Any
+    ) -> Reply[Any]:
+        return self.peer.dispatcher.request(
+            method, {"sessionId": self.root, **params}, shape, limit
+        )
+
+    def enqueue(self, start: Callable[[], object], outcome: Pending[Any]) -> None:
+        """Call `start` when all that is ahead has ended, unless `outcome` has settled by then."""
+        self._queue.append((start, outcome))
+        self._advance()
+
+    def enqueue_run(self, run: Run) -> None:
+        def start() -> None:
+            self.active = run
+            run.take_turn()
+
+        self.enqueue(start, run)
+
+    def open(self) -> Pending[bool]:
+        """Resume the session if it is stored, and tell whether it exists."""
+        if self.is_open:
+            return Pending.of(True)
+        if self._opening is None or self._opening.done:
+            method = "trio/session/resume" if self.peer.bridged else "session/resume"
+            self._opening = self.request(method).then(self._opened, self._not_opened)
+        return self._opening
+
+    def prompt(self, blocks: list[dict[str, str]], interval: Interval) -> Pending[None]:
+        reply = self.request("session/prompt", shape=Receipt, contentBlocks=blocks)
+        # The receipt comes before the reply that names it, so hold events until then.
+        held = self._held = self._held or []
+        sent: Pending[None] = Pending()
+
+        def answered() -> None:
+            self._held = None
+            if reply.error is None:
+                self.is_open = True
+                interval.expect(reply.result().message_id)
+            else:
+                # Unless it was refused, the prompt may still run.
+                self.running |= not isinstance(reply.error, JsonRpcError)
+                sent.reject(reply.error)
+            for notification in held:
+                self.observe(notification)
+            sent.resolve(None)
+
+        reply.add_done_callback(answered)
+        return sent
+
+    def end(self, *, cancel: bool, release: bool, limit: Limit = "reply") -> Pending[Any]:
+        """Have the bridge stop the tree if asked, save the session, and free it if asked."""
+        reply = self.request(
+            "trio/run/end",
+            limit=limit,
+            cancel=cancel,
+            release=release,
+            external=sorted(self._external),
+        )
+        self.is_open = self.is_open and not release
+
+        def ended() -> None:
+            if cancel or release:
+                self._working, self._external, self._goal_armed = set(), set(), False
+            if release:
+                self.is_open = self.running = False
+
+        reply.add_done_callback(ended)
+        return reply
+
+    def abort(self, error: Exception) -> None:
+        if self.active:
+            self.active.fail(error)
+        else:
+            self.end(cancel=True, release=False)
+
+    def lose_frame(self, error: Exception) -> None:
+        if self.active:
+            self.running = True  # The lost frame may have said so.
+            self.active.fail(error)
+
+    def observe(self, notification: Notification) -> bool:
+        run = self.active
+        if self._held is not None:
+            self._held.append(notification)
+        elif notification.type in WATCHED:
+            self._watch(notification)
+        elif run is not None:
+            run.interval.keep(notification)
+        return self._busy or run is not None or self._is_opening
+
+    def retire_if_unused(self) -> None:
+        if not (self.is_open or self._busy or self._queue or self._is_opening):
+            self._on_unused(self)
+
+    @property
+    def _is_opening(self) -> bool:
+        return self._opening is not None and not self._opening.done
+
+    def _watch(self, notification: Notification) -> None:
+        event, run, was_running = notification.decode(), self.active, self.running
+        self._track(event)
+        if run is not None:
+            try:
+                run.interval.add(notification, event, was_running)
+            except ProtocolError as error:
+                run.fail(error)
+            run.check()
+            if isinstance(event, StatusChanged | SubagentFinished) and run is self.active:
+                self._ask_if_stuck(run)
+
+    def _track(self, event: Event) -> None:
+        session_id = event.session_id or ""
+        is_root = session_id == self.root
+        match event:
+            case StatusChanged(status=status) if is_root:
+                self.running = status != "idle"
+            case SubagentStarted() | StatusChanged(status="running") if not is_root:
+                self._working.add(session_id)
+            case SubagentFinished():
+                self._working.discard(session_id)
+            case GoalChanged(operation=operation) if is_root and operation != "edit":
+                self._goal_armed = operation in ("create", "resume")
+            case TurnEnded(reason="error" | "aborted" | "max-tokens") if is_root:
+                self._goal_armed = False  # The runtime disarms it too, with no event.
+            case UnknownEvent(type="subagent/catalog") if is_root and self.peer.has_wait:
+                with suppress(ProtocolError):
+                    entry = read_data(event.frame, wire.Catalog)
+                    if entry.mode == "external":
+                        self._external.add(entry.child_id)
+
+    def _ask_if_stuck(self, run: Run) -> None:
+        """The root is idle but we expect more. In some cases no notification would come."""
+        if self.running or self._asking or not run.interval.claimed:
+            return
+        if (self._working or self._external) and self.peer.has_wait:
+            # A parked or external subagent never reports that it has finished.
+            self._asking = True
+            self.request("session/wait", limit="none").then(self._waited, self._wait_failed)
+        elif self._goal_armed and self.peer.bridged:
+            # A goal that cannot be saved is dropped in silence.
+            self.request("trio/session/flush").then(lambda _: None, run.fail)
+
+    def _waited(self, _: object) -> None:
+        self._asking = False
+        self._working.clear()
+        self._external.clear()
+        if self.active:
+            self.active.check()
+
+    def _wait_failed(self, error: Exception) -> None:
+        self._asking = False
+        if is_unknown_method(error):
+            self.peer.has_wait = False
+            self._external.clear()
+        if self.active:
+            self.active.check()
+
+    def _opened(self, _: object) -> bool:
+        self.is_open = True
+        return True
+
+    def _not_opened(self, error: Exception) -> bool:
+        self.can_resume = not is_unknown_method(error)
+        if isinstance(error, SessionNotFoundError) or not self.can_resume:
+            return False
+        if isinstance(error, JsonRpcError) and "already open or opening" in error.message:
+            return self._opened(None)
+        raise error
+
+    def _advance(self) -> None:
+        # A loop, not recursion: a thousand queued runs all fail at once when the runtime dies.
+        if self._advancing:
+            return
+        self._advancing = True
+        while self._queue and not self._busy:
+            start, outcome = self._queue.popleft()
+            if outcome.done:
+                continue
+            self._busy = True
+            outcome.add_done_callback(self._next_turn)
+            start()
+        self._advancing = False
+        self.retire_if_unused()
+
+    def _next_turn(self) -> None:
+        self._busy, self.active = False, None
+        self._advance()
