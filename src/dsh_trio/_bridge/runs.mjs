@@ -1,0 +1,134 @@
+// What a run needs around its prompt: its tools, live text, steering, stopping and saving.
+
+const LIVE_CHUNKS = new Set(['text-delta', 'reasoning-delta', 'tool-call-delta'])
+const JOB_PATIENCE_MS = 60_000
+
+export class Runs {
+  #ctx
+  #server
+  #calls
+  /** By root agent: its tools, whose deltas are wanted, its older jobs, whether it is stopping. */
+  #trees = new WeakMap()
+
+  constructor(ctx, server, calls) {
+    this.#ctx = ctx
+    this.#server = server
+    this.#calls = calls
+
+    ctx.on('agent/assistant-stream', ({ agent, frame: { chunk } }) => {
+      const deltas = this.#treeOf(agent)?.deltas
+      const wanted = deltas === 'tree' || (deltas === 'root' && this.#trees.has(agent))
+      if (!wanted || !LIVE_CHUNKS.has(chunk?.type)) return
+      const event = { type: 'assistant/chunk', data: { chunk } }
+      server.transport.notify('trio/event', { sessionId: agent.id, event })
+    })
+    ctx.on('agent/created', ({ agent }) => {
+      const inherited = this.#treeOf(agent)?.tools.filter((tool) => !tool.rootOnly)
+      if (inherited?.length) calls.register(agent.ctx, inherited)
+    })
+    // A stopped child or job wakes its parent, which would ask the model again.
+    ctx.on('agent/status', ({ agent, status }) => {
+      if (status === 'running' && this.#treeOf(agent)?.stopping) agent.cancel({ kind: 'user' })
+    })
+  }
+
+  async begin({ sessionId, tools, deltas }) {
+    const { agent } = (await this.#server.getOrCreateSession(sessionId)).handle
+    if (!this.#trees.has(agent)) this.#trees.set(agent, { tools: [] })
+    const tree = this.#trees.get(agent)
+    if (JSON.stringify(tools) !== JSON.stringify(tree.tools)) {
+      await tree.unregister?.()
+      tree.tools = []
+      tree.unregister = this.#calls.register(agent.ctx, tools)
+      tree.tools = tools
+    }
+    tree.deltas = deltas
+    tree.olderJobs = new Set(this.#liveJobs(agent).map((job) => job.id))
+  }
+
+  async steer({ sessionId, contentBlocks }) {
+    const { createUserMessage } = await this.#ctx.loader.import('@deepseek-ai/dsh-llm')
+    const content = await Promise.all(contentBlocks.map((block) => this.#admit(block)))
+    const { agent } = this.#server.sessions.get(sessionId).handle
+    agent.steer(createUserMessage({ content, source: { kind: 'user' } }))
+  }
+
+  async flush({ sessionId }) {
+    await this.#ctx.sessions.flush(this.#server.sessions.get(sessionId).handle.agent.session)
+  }
+
+  async end({ sessionId, cancel, release, external }) {
+    const handle = this.#server.sessions.get(sessionId)?.handle
+    if (!handle) return
+    const { agent } = handle
+    if (!this.#trees.has(agent)) this.#trees.set(agent, { tools: [] })
+    const tree = this.#trees.get(agent)
+    tree.deltas = 'none'
+    try {
+      if (cancel || release) await this.#stop(agent, tree, external)
+      await this.flush({ sessionId })
+    } finally {
+      if (release) {
+        this.#server.sessions.delete(sessionId)
+        await handle.dispose()
+      }
+      tree.stopping = false
+    }
+  }
+
+  async #stop(agent, tree, external) {
+    tree.stopping = true
+    agent.cancel({ kind: 'user' })
+    this.#ctx.get('goals')?.disarm(agent)
+    // A tool that is being aborted may still start a child or a job, so look again afterwards.
+    await Promise.all([this.#stopDependents(agent, tree, external), agent.whenIdle()])
+    await this.#stopDependents(agent, tree, [])
+    agent.cancel({ kind: 'user' })
+    await agent.whenIdle()
+  }
+
+  #stopDependents(agent, tree, external) {
+    const { jobs, caller } = this.#jobsOf(agent)
+    const started = this.#liveJobs(agent).filter((job) => !tree.olderJobs?.has(job.id))
+    const stopping = started.map((job) => {
+      const settled = jobs.wait(job.id, JOB_PATIENCE_MS, caller)
+      jobs.kill(job.id, caller, 'the run was cancelled')
+      return settled
+    })
+    const children = this.#ctx.agents.list().filter((other) => parentIdOf(other) === agent.id)
+    const ids = [...external, ...children.map((child) => child.id)]
+    const subagents = this.#ctx.get('subagents')
+    const drain = subagents?.drainChildren ?? subagents?.drainContinuableChildren
+    if (ids.length) stopping.push(drain?.call(subagents, agent, ids))
+    return Promise.allSettled(stopping)
+  }
+
+  #jobsOf(agent) {
+    const jobs = this.#ctx.get('jobs')
+    // Before 0.2 a job's caller is the agent itself.
+    return { jobs, caller: jobs?.onJobDone ? agent : agent.id }
+  }
+
+  #liveJobs(agent) {
+    const { jobs, caller } = this.#jobsOf(agent)
+    const isOwn = (job) => (job.owner ?? job.ownerSession) === agent.id
+    return (jobs?.list(caller) ?? []).filter((job) => isOwn(job) && job.finishedAt === undefined)
+  }
+
+  #treeOf(agent) {
+    while (agent && !this.#trees.has(agent)) agent = this.#ctx.agents.get(parentIdOf(agent))
+    return agent && this.#trees.get(agent)
+  }
+
+  async #admit(block) {
+    if (block.type !== 'image') return block
+    const { admitEncodedImages } = await this.#ctx.loader.import('@deepseek-ai/dsh-attachment')
+    const image = { data: block.data, mediaType: block.mimeType }
+    const [attachment] = await admitEncodedImages(this.#ctx.get('attachments'), [image])
+    return { type: 'image', attachment }
+  }
+}
+
+function parentIdOf(agent) {
+  return agent.session.header.parentSession
+}
