@@ -1,0 +1,86 @@
+"""The options of `open_harness` beyond those that start the runtime."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+import trio
+
+from ..launch import LaunchOptions, check_options
+from ..launch._options import StrPath
+
+if TYPE_CHECKING:
+    from ..sansio._heal import HealRule, HealService
+    from ..sansio._tools import Tool
+
+STARTUP_TIMEOUT = 60.0
+REQUEST_TIMEOUT = 300.0
+SHUTDOWN_GRACE = 10.0
+
+
+class HarnessOptions(LaunchOptions, total=False):
+    """See docs/configuration.md. `None` means unset, and for a timeout, none."""
+
+    tools: Iterable[Tool | Callable[..., Any]] | None
+    approve: Callable[[str, dict[str, Any], str], Awaitable[bool] | bool] | None
+    before_tool: Callable[[str, dict[str, Any]], Awaitable[bool] | bool] | None
+    heal: Sequence[HealRule] | StrPath | None
+    startup_timeout: float | None
+    request_timeout: float | None
+    shutdown_grace: float | None
+    lazy: bool | None
+    connect: Callable[[], Awaitable[trio.abc.Stream]] | None
+
+
+class Settings:
+    """Checked options. It loads the core only for those that need it."""
+
+    def __init__(self, options: HarnessOptions) -> None:
+        rest: dict[str, Any] = dict(options)
+        self.startup_timeout = _seconds(rest, "startup_timeout", STARTUP_TIMEOUT)
+        self.request_timeout = _seconds(rest, "request_timeout", REQUEST_TIMEOUT)
+        self.grace = _seconds(rest, "shutdown_grace", SHUTDOWN_GRACE) or SHUTDOWN_GRACE
+        self.approve = _function(rest, "approve")
+        self.before_tool = _function(rest, "before_tool")
+        self.connect = _function(rest, "connect")
+        self.lazy = bool(rest.pop("lazy", False))
+        tools, heal = rest.pop("tools", None), rest.pop("heal", None)
+        check_options(rest, also_known=HarnessOptions.__optional_keys__)
+        self.launch = cast(LaunchOptions, rest)
+        self.tools: list[Tool] = []
+        if tools is not None:
+            from ..sansio._tools import tools_by_name
+
+            self.tools = list(tools_by_name(tools).values())
+        self.heal = None if heal is None else heal_service(heal)
+
+
+def heal_service(heal: Sequence[HealRule] | StrPath) -> HealService:
+    from .._heal_file import RuleFile
+    from ..sansio._heal import HealService
+
+    return HealService(RuleFile(heal) if isinstance(heal, str | os.PathLike) else heal)
+
+
+def check_seconds(name: str, value: object) -> None:
+    if value is None:
+        return
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{name} must be a number of seconds, not {type(value).__name__}")
+    if not value > 0:
+        raise ValueError(f"{name} must be more than 0 seconds, not {value}")
+
+
+def _seconds(options: dict[str, Any], name: str, default: float) -> float | None:
+    value: float | None = options.pop(name, default)
+    check_seconds(name, value)
+    return value
+
+
+def _function(options: dict[str, Any], name: str) -> Callable[..., Any] | None:
+    value: Callable[..., Any] | None = options.pop(name, None)
+    if value is not None and not callable(value):
+        raise TypeError(f"{name} must be a function, not {type(value).__name__}")
+    return value

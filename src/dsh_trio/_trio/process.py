@@ -1,0 +1,137 @@
+"""The runtime's process: its pipes, its last words, and making sure that it ends."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+from contextlib import suppress
+
+import trio
+
+from .._errors import LaunchError, TransportClosedError
+from ..launch import Launch
+from .orphans import kill_marked, new_marker
+
+_STDERR_LINES = 400
+_STDERR_BYTES = 256 * 1024
+_TERMINATE_GRACE = 2.0
+# How long a pipe may stay open after the process has gone, and the other way round.
+_LINGER = 1.0
+
+
+class RuntimeProcess:
+    def __init__(self, process: trio.Process, launch: Launch, marker: str) -> None:
+        assert process.stdio is not None
+        self.stream: trio.abc.Stream = process.stdio
+        self.pid = process.pid
+        self._process = process
+        self._launch = launch
+        self._marker = marker
+        self._stderr = bytearray()
+        self._stderr_ended = trio.Event()
+
+    @classmethod
+    async def spawn(cls, launch: Launch) -> RuntimeProcess:
+        marker = new_marker()
+        try:
+            process = await trio.lowlevel.open_process(
+                launch.argv,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=launch.env | {marker: "1"},
+                cwd=launch.cwd,
+                # Ctrl-C must reach us alone, so that the runtime is shut down in order.
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise LaunchError(f"cannot start {launch.argv[0]}: {error.strerror}") from error
+        return cls(process, launch, marker)
+
+    @property
+    def stderr(self) -> str:
+        lines = self._stderr.decode(errors="replace").rstrip("\n").split("\n")
+        return self._launch.redact("\n".join(lines[-_STDERR_LINES:]))
+
+    def startup_problem(self) -> str | None:
+        return self._launch.startup_problem(self._stderr.decode(errors="replace"))
+
+    @trio.lowlevel.enable_ki_protection
+    async def watch(self) -> None:
+        """Drain stderr; after the exit, end the pipes even if a grandchild holds them."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._drain_stderr)
+            await self._process.wait()
+            await self._reap()
+            await trio.sleep(_LINGER)
+            await self._close_pipes()
+
+    async def explain(self, cause: OSError | None) -> TransportClosedError:
+        with trio.move_on_after(_LINGER):
+            await self._process.wait()
+            await self._stderr_ended.wait()
+        code = self._process.returncode
+        if code is None:
+            message = "the runtime closed its pipes"
+        elif code < 0:
+            message = f"the runtime was killed by signal {-code} ({signal.strsignal(-code)})"
+        else:
+            message = f"the runtime exited with code {code}"
+            if problem := self.startup_problem():
+                message += f": {problem}"
+        error = TransportClosedError(message, code, self.stderr)
+        error.__cause__ = cause
+        return error
+
+    async def stop(self, patience: float) -> None:
+        """Wait for it to leave by itself, then insist. Call this shielded from cancellation."""
+        process = self._process
+        assert process.stdin is not None
+        await process.stdin.aclose()
+        with trio.move_on_after(patience):
+            await process.wait()
+        if process.returncode is None:
+            process.terminate()
+            if hasattr(signal, "SIGCONT"):
+                process.send_signal(signal.SIGCONT)
+            with trio.move_on_after(_TERMINATE_GRACE):
+                await process.wait()
+        if process.returncode is None:
+            if hasattr(os, "killpg"):
+                # It is not reaped yet, so its group's id cannot belong to anyone else.
+                with suppress(OSError):
+                    os.killpg(self.pid, signal.SIGKILL)
+            process.kill()
+            await process.wait()
+        await self._reap()
+        await self._close_pipes()
+
+    @trio.lowlevel.enable_ki_protection
+    async def _drain_stderr(self) -> None:
+        assert self._process.stderr is not None
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            async for data in self._process.stderr:
+                self._stderr += data
+                if len(self._stderr) > _STDERR_BYTES:
+                    # Cut at a line, or half a secret could escape redaction.
+                    cut = len(self._stderr) - _STDERR_BYTES
+                    del self._stderr[: self._stderr.find(b"\n", cut, -1) + 1 or cut]
+        self._stderr_ended.set()
+
+    async def _reap(self) -> None:
+        with trio.move_on_after(_TERMINATE_GRACE):
+            # One that forked just before it was killed is found in the next round.
+            while self._marker and (exits := kill_marked(self._marker)):
+                try:
+                    for descriptor in exits:
+                        await trio.lowlevel.wait_readable(descriptor)
+                finally:
+                    for descriptor in exits:
+                        os.close(descriptor)
+            self._marker = ""
+
+    async def _close_pipes(self) -> None:
+        assert self._process.stderr is not None
+        await trio.aclose_forcefully(self.stream)
+        await trio.aclose_forcefully(self._process.stderr)

@@ -1,0 +1,69 @@
+"""Helpers for tests that use the real runtime."""
+
+import os
+import threading
+import uuid
+from pathlib import Path
+
+import trio
+
+from dsh_trio.testing import Call, Reply
+
+CURRENT, PREVIOUS, CLASSIC = VERSIONS = ("0.2.1rc2", "0.1.5rc1", "0.1.1rc1")
+
+
+def echo(request):
+    return f"re: {request.prompt}"
+
+
+def held(text="never finished"):
+    """A reply that stops after its first delta, until the client goes away."""
+    return Reply([text, " and more"], hold=threading.Event())
+
+
+def bash(command, **extra):
+    return Call("bash", {"description": "Run it", "command": command, **extra})
+
+
+def subagent(prompt):
+    return Call("subagent", {"description": "Delegate", "prompt": prompt})
+
+
+def was_told_of_subagent(request):
+    return any("Background subagent" in text for text in request.user_texts)
+
+
+async def eventually(condition):
+    """For what gives no event, such as a process's exit. pytest-timeout bounds the wait."""
+    while not (value := condition()):  # noqa: ASYNC110
+        await trio.sleep(0.01)
+    return value
+
+
+async def wait_for(event):
+    await trio.to_thread.run_sync(event.wait, abandon_on_cancel=True)
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+class Sleeper:
+    """A long `sleep` that can be told from every other by its argument."""
+
+    def __init__(self):
+        self._seconds = f"300.{uuid.uuid4().int % 10**12}"
+        self.command = f"sleep {self._seconds}"
+
+    def is_running(self):
+        wanted = f"sleep\0{self._seconds}\0".encode()
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            try:
+                if Path(f"/proc/{pid}/cmdline").read_bytes() == wanted:
+                    return True
+            except OSError:
+                continue
+        return False
