@@ -1,0 +1,158 @@
+"""Sessions outlive their runtime, and are freed in it."""
+
+import gc
+import os
+import signal
+import tracemalloc
+
+import pytest
+import trio
+
+import dsh_trio
+from dsh_trio import open_harness, open_pool
+from tests.support import CLASSIC, VERSIONS, echo, held, wait_for
+
+
+@pytest.mark.parametrize(
+    ("version", "bridge"), [(v, True) for v in VERSIONS] + [(VERSIONS[0], False)]
+)
+async def test_a_session_continues_in_a_new_process(gateway, options_for, version, bridge):
+    gateway.script = echo
+    options = options_for(version) | {"bridge": bridge}
+    async with open_harness(**options) as harness:
+        await harness.run("first", session_id="review 42")
+    async with open_harness(**options) as harness:
+        with pytest.raises(dsh_trio.SessionNotFoundError, match="missing"):
+            await harness.resume("missing")
+        assert (await harness.session("review 42").run("second")).final_response == "re: second"
+    assert gateway.requests[-1].user_texts == ["first", "second"]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_listing_history_and_release(gateway, options_for, version, workspace):
+    gateway.script = echo
+    async with open_harness(**options_for(version)) as harness:
+        one_shot = await harness.run("once")
+        async with harness.session("x" * 200) as session:
+            await session.run("hello")
+            live = await session.history()
+        assert await session.history() == live
+        assert [e.text for e in live if isinstance(e, dsh_trio.AssistantMessage)] == ["re: hello"]
+        listed = await harness.sessions()
+        assert [info.id for info in listed] == [session.id, one_shot.session_id]
+        assert listed[0].cwd == str(workspace)
+        with pytest.raises(dsh_trio.SessionNotFoundError):
+            await harness.session("missing").history()
+        await (await harness.resume(one_shot.session_id)).run("twice")
+    assert gateway.requests[-1].user_texts == ["once", "twice"]
+
+
+async def test_a_session_has_one_owner_at_a_time(gateway, options):
+    gateway.script = echo
+    async with open_harness(**options) as first, open_harness(**options) as second:
+        await first.run("mine", session_id="shared")
+        with pytest.raises(dsh_trio.SessionBusyError):
+            await second.run("no", session_id="shared")
+        await first.session("shared").aclose()
+        await second.run("now mine", session_id="shared")
+    assert gateway.requests[-1].user_texts == ["mine", "now mine"]
+
+
+async def test_working_directory(options, options_for, workspace):
+    (workspace / "sub").mkdir()
+    async with open_harness(**options) as harness:
+        session = harness.session()
+        assert await session.get_working_directory() == str(workspace)
+        assert await session.set_working_directory("sub") == str(workspace / "sub")
+        with pytest.raises(dsh_trio.JsonRpcError, match="nowhere"):
+            await session.set_working_directory("nowhere")
+        await session.aclose()
+        assert await session.get_working_directory() == str(workspace / "sub")
+    async with open_harness(**options_for(CLASSIC)) as harness:
+        with pytest.raises(dsh_trio.UnsupportedError, match="working directory"):
+            await harness.session().get_working_directory()
+
+
+async def test_a_returned_reply_survives_sigkill(gateway, options):
+    gateway.script = echo
+    async with open_harness(**options) as harness:
+        session = harness.session()
+        for number in range(21):
+            await session.run(str(number))
+            os.kill(harness.pid, signal.SIGKILL)
+    assert gateway.requests[-1].assistant_texts == [f"re: {number}" for number in range(20)]
+    assert len(gateway.requests) == 21
+
+
+async def test_a_crash_fails_the_active_run_and_not_the_queued_one(gateway, options):
+    gateway.script = [held(), "recovered"]
+    results = []
+
+    async def queued():
+        results.append(await session.run("second"))
+
+    async with open_harness(**options) as harness, trio.open_nursery() as nursery:
+        session = harness.session()
+        async with session.stream("first") as run:
+            nursery.start_soon(queued)
+            await wait_for((await gateway.wait_for_request()).streaming)
+            await session.steer("left queued at the crash")
+            await session.history()
+            os.kill(harness.pid, signal.SIGKILL)
+            with pytest.raises(dsh_trio.TransportClosedError) as caught:
+                await run.wait()
+    assert caught.value.exit_code == -signal.SIGKILL
+    assert results[0].final_response == "recovered"
+    assert gateway.requests[-1].user_texts == ["first", "second"]
+
+
+async def test_one_shot_runs_leave_nothing_behind(gateway, options):
+    gateway.script = echo
+
+    async def footprint_after(runs):
+        for _ in range(runs):
+            await harness.run("once")
+        gateway.requests.clear()
+        gc.collect()
+        ours = [
+            tracemalloc.Filter(True, "*/dsh_trio/sansio/*"),
+            tracemalloc.Filter(True, "*/_trio/*"),
+        ]
+        traces = tracemalloc.take_snapshot().filter_traces(ours).traces
+        descriptors = os.listdir(f"/proc/{harness.pid}/fd")
+        return len(descriptors), sum(trace.size for trace in traces)
+
+    async with open_harness(**options) as harness:
+        await harness.run("warm")
+        tracemalloc.start()
+        try:
+            before, after = await footprint_after(10), await footprint_after(60)
+        finally:
+            tracemalloc.stop()
+    assert after[0] - before[0] < 10
+    assert after[1] - before[1] < 60 * 80
+
+
+async def test_a_pool_spreads_sessions_and_contains_a_crash(gateway, options):
+    gateway.script = lambda request: held() if request.prompt == "hold" else echo(request)
+    async with open_pool(size=2, **options) as pool:
+        pids = pool.pids
+        assert len(set(pids)) == 2
+        async with pool.session("a").stream("hold") as a, pool.session("b").stream("hold") as b:
+            await gateway.wait_for_request(2)
+            os.kill(pids[0], signal.SIGKILL)
+            crashed = []
+
+            async def watch(run):
+                with pytest.raises(dsh_trio.TransportClosedError):
+                    await run.wait()
+                crashed.append(run.session_id)
+                nursery.cancel_scope.cancel()
+
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(watch, a)
+                nursery.start_soon(watch, b)
+        assert len(crashed) == 1
+        for name in "abab":
+            assert (await pool.run(name, session_id=name)).final_response == f"re: {name}"
+        assert pids[1] in pool.pids
