@@ -1,6 +1,7 @@
 """Sessions outlive their runtime, and are freed in it."""
 
 import gc
+import json
 import os
 import signal
 import tracemalloc
@@ -10,7 +11,7 @@ import trio
 
 import dsh_trio
 from dsh_trio import open_harness, open_pool
-from tests.support import CLASSIC, VERSIONS, echo, held, wait_for
+from tests.support import CLASSIC, VERSIONS, bash, echo, held, wait_for
 
 
 @pytest.mark.parametrize(
@@ -156,3 +157,18 @@ async def test_a_pool_spreads_sessions_and_contains_a_crash(gateway, options):
         for name in "abab":
             assert (await pool.run(name, session_id=name)).final_response == f"re: {name}"
         assert pids[1] in pool.pids
+
+
+async def test_a_session_may_have_its_own_workspace(gateway, options, workspace, tmp_path):
+    own = tmp_path / "own"
+    own.mkdir()
+    gateway.script = [bash("touch made"), "Done."]
+    async with open_harness(**options) as harness:
+        session = harness.session(cwd=own)
+        assert await session.get_working_directory() == str(own)
+        await session.run("Make it.")
+        with pytest.raises(dsh_trio.JsonRpcError, match="has the workspace"):
+            await harness.run("Elsewhere.", session_id=session.id, cwd=workspace)
+        assert await harness.session().get_working_directory() == str(workspace)
+    assert (own / "made").exists()
+    assert f'session workspace: \\"{own}' in json.dumps(gateway.requests[0].body)

@@ -38,6 +38,7 @@ function connect(ctx, server, stock, wishes) {
     'trio/run/begin': (params) => runs.begin(params),
     'trio/run/end': (params) => runs.end(params),
     'trio/steer': (params) => runs.steer(params),
+    'trio/session/create': (params) => runs.create(params),
     'trio/session/flush': (params) => runs.flush(params),
     'trio/session/resume': (params) => resume(ctx, server, params),
     'trio/session/list': () => list(ctx),

@@ -32,8 +32,23 @@ export class Runs {
     })
   }
 
-  async begin({ sessionId, tools, deltas }) {
-    const { agent } = (await this.#server.getOrCreateSession(sessionId)).handle
+  /** Create the session unless it is open, in the workspace `cwd` if one is given. */
+  async create({ sessionId, cwd }) {
+    const server = this.#server
+    // The server reads its own `cwd` for a new session, before its first await.
+    const usual = server.cwd
+    server.cwd = cwd ?? usual
+    const opening = server.getOrCreateSession(sessionId)
+    server.cwd = usual
+    const workspace = (await opening).handle.agent.session.header.cwd
+    if (cwd && cwd !== workspace) {
+      throw new Error(`session "${sessionId}" has the workspace ${workspace}, not ${cwd}`)
+    }
+  }
+
+  async begin({ sessionId, tools, deltas, cwd }) {
+    await this.create({ sessionId, cwd })
+    const { agent } = this.#server.sessions.get(sessionId).handle
     if (!this.#trees.has(agent)) this.#trees.set(agent, { tools: [] })
     const tree = this.#trees.get(agent)
     if (JSON.stringify(tools) !== JSON.stringify(tree.tools)) {

@@ -64,6 +64,7 @@ class Pool:
         output: type[T],
         until: Until = "settled",
         tools: Tools = (),
+        cwd: StrPath | None = None,
     ) -> RunResult[T]: ...
 
     @overload
@@ -76,6 +77,7 @@ class Pool:
         output: Any = None,
         until: Until = "settled",
         tools: Tools = (),
+        cwd: StrPath | None = None,
     ) -> RunResult[Any]: ...
 
     async def run(
@@ -87,19 +89,25 @@ class Pool:
         output: Any = None,
         until: Until = "settled",
         tools: Tools = (),
+        cwd: StrPath | None = None,
     ) -> RunResult[Any]:
         """`Session.run`. With no id, on a new session that is then released, still resumable."""
         if session_id is None:
-            session = Session(self._place, _new_id(), tools, one_shot=True)
+            session = Session(self._place, _new_id(), tools, cwd=cwd, one_shot=True)
         else:
-            session = self.session(session_id, tools=tools)
+            session = self.session(session_id, tools=tools, cwd=cwd)
         return await session.run(
             prompt, on_notification=on_notification, output=output, until=until
         )
 
-    def session(self, session_id: str | None = None, *, tools: Tools = ()) -> Session:
-        """A handle. `tools` are offered in its runs and their subagents, beside the harness's."""
-        return Session(self._place, _new_id() if session_id is None else session_id, tools)
+    def session(
+        self, session_id: str | None = None, *, tools: Tools = (), cwd: StrPath | None = None
+    ) -> Session:
+        """A handle. `tools` are offered in its runs and their subagents, beside the harness's.
+
+        `cwd` gives a new session its own workspace, which is what the sandbox lets it write to.
+        """
+        return Session(self._place, _new_id() if session_id is None else session_id, tools, cwd=cwd)
 
     async def resume(self, session_id: str, *, tools: Tools = ()) -> Session:
         """Open a stored session. Raises SessionNotFoundError or SessionBusyError."""

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar, overload
 import trio
 
 from .._errors import HarnessError
-from ..launch._options import StrPath
+from ..launch._options import StrPath, absolute, check_options
 from ..sansio._engine import Engine
 from ..sansio._events import Event
 from ..sansio._pending import Pending
@@ -36,8 +36,11 @@ class Session:
         id: str,
         tools: Tools = (),
         *,
+        cwd: StrPath | None = None,
         one_shot: bool = False,
     ) -> None:
+        check_options({"cwd": cwd})
+        self._cwd = None if cwd is None else absolute(cwd)
         self.id = check_session_id(id)
         self._place = place
         self._tools = list(tools_by_name(tools).values())
@@ -135,11 +138,14 @@ class Session:
         return await self._ask(lambda engine: engine.history(self.id))
 
     async def get_working_directory(self) -> str:
-        return await self._ask(lambda engine: engine.working_directory(self.id))
+        return await self._ask(lambda engine: engine.working_directory(self.id, cwd=self._cwd))
 
     async def set_working_directory(self, path: StrPath) -> str:
         """Change it, relative to the present one, and return the absolute path."""
-        return await self._ask(lambda engine: engine.working_directory(self.id, fspath(path)))
+        target = fspath(path)
+        return await self._ask(
+            lambda engine: engine.working_directory(self.id, target, cwd=self._cwd)
+        )
 
     async def aclose(self) -> None:
         """After its queued runs, free the session in the runtime. Using it again resumes it.
@@ -173,6 +179,7 @@ class Session:
             self.id,
             prompt,
             tools=self._tools,
+            cwd=self._cwd,
             output=output,
             until=until,
             watch=watch,

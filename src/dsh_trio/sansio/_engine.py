@@ -131,6 +131,8 @@ class Engine:
         """Queue a run behind the session's others. `on_job` gets its tree's calls into Python."""
         if spec.tools:
             self._peer.need_bridge("tools=")
+        if spec.cwd:
+            self._peer.need_bridge("a session's own cwd=")
         if spec.output:
             self._peer.need_bridge("output=")
         self._peer.check_images(spec.blocks)
@@ -181,10 +183,17 @@ class Engine:
         tree.enqueue(start, released)
         return released
 
-    def working_directory(self, session_id: str, change_to: str | None = None) -> Pending[str]:
-        """Read the session's working directory, or change it. Gives the absolute path."""
+    def working_directory(
+        self, session_id: str, change_to: str | None = None, *, cwd: str | None = None
+    ) -> Pending[str]:
+        """Read the session's working directory, or change it. `cwd` is as in RunSpec."""
+        if cwd:
+            self._peer.need_bridge("a session's own cwd=")
 
-        def ask(_: bool) -> Pending[str]:
+        def create(_: bool) -> Pending[Any] | None:
+            return tree.request("trio/session/create", cwd=cwd) if cwd else None
+
+        def ask(_: object) -> Pending[str]:
             verb, params = ("get", {}) if change_to is None else ("set", {"path": change_to})
             tree.is_open = True  # The runtime creates the session for this, even if it then fails.
             method = f"session/working-directory/{verb}"
@@ -199,7 +208,7 @@ class Engine:
 
         tree = self._tree(session_id)
         opened = tree.open()
-        return self._using(tree, opened.then(ask))
+        return self._using(tree, opened.then(create).then(ask))
 
     def sessions(self, *, subagents: bool = False) -> Pending[list[SessionInfo]]:
         """The stored sessions, newest first."""

@@ -155,7 +155,9 @@ class Run(Pending[RunResult[Any]]):
             blocks = [*blocks, {"type": "text", "text": self.spec.output.INSTRUCTION}]
             tools.append(self.spec.output.spec)
         # Waiting for this reply also shows that the runtime lives, before the prompt is at stake.
-        begun = self._tree.request("trio/run/begin", tools=tools, deltas=self._deltas)
+        begun = self._tree.request(
+            "trio/run/begin", tools=tools, deltas=self._deltas, cwd=self.spec.cwd
+        )
         self._when(begun, lambda _: self._prompt(blocks))
 
     def _prompt(self, blocks: list[dict[str, str]]) -> None:

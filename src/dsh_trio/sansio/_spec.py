@@ -16,6 +16,7 @@ class RunSpec:
 
     `watch` says what `Run.feed` carries. `new` promises that no session has this id yet, which
     saves looking for one. `release` frees the session in the runtime when the run ends.
+    `cwd` is an absolute path: the session's own workspace, in place of the runtime's.
     """
 
     def __init__(
@@ -25,6 +26,7 @@ class RunSpec:
         *,
         tools: Tools = (),
         output: Any = None,
+        cwd: str | None = None,
         until: Until = "settled",
         watch: Watch = "nothing",
         new: bool = False,
@@ -37,6 +39,7 @@ class RunSpec:
         self.blocks = content_blocks(prompt)
         self.tools = tools_by_name(tools)
         self.output = None if output is None else OutputTool(output)
+        self.cwd = cwd
         self.until = until
         self.watch = watch
         self.new = new
