@@ -1,0 +1,65 @@
+"""`nox` lints and tests. The other sessions are slower, and run only when named."""
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.sessions = ["lint", "tests"]
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+BIOME = "@biomejs/biome@2.2.4"
+RUNTIMES = ("0.2.1rc2", "0.1.5rc1", "0.1.1rc1")
+
+
+def group(name):
+    return nox.project.dependency_groups(PROJECT, name)
+
+
+def run_tests(session):
+    for version in RUNTIMES:
+        session.run("dsh-trio", "runtime", "install", "--version", version)
+    session.run("pytest", *(session.posargs or ["-q", "-n", "3", "--dist", "worksteal"]))
+
+
+@nox.session
+def lint(session):
+    session.install("-e", ".[testing]", *group("lint"))
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("npx", "--yes", BIOME, "ci", "--error-on-warnings", external=True)
+
+
+@nox.session
+def tests(session):
+    session.install("-e", ".[testing]", *group("test"))
+    run_tests(session)
+
+
+@nox.session(python="3.13")
+def newest(session):
+    """The tests on Python 3.13."""
+    session.install("-e", ".[testing]", *group("test"))
+    run_tests(session)
+
+
+@nox.session(python="3.11")
+def lowest(session):
+    """The tests on the lowest dependency versions that we declare."""
+    declared = PROJECT["project"]["dependencies"]
+    declared += PROJECT["project"]["optional-dependencies"]["testing"]
+    session.install("-e", ".", *(bound.replace(">=", "==") for bound in declared), *group("test"))
+    run_tests(session)
+
+
+@nox.session
+def soak(session):
+    """10,000 runs with random cancels and runtime kills."""
+    session.install(".")
+    session.run("python", "benchmarks/soak.py", *session.posargs)
+
+
+@nox.session
+def bench(session):
+    """Us and the official SDK, side by side."""
+    session.install(".", "deepseek-harness-sdk==0.2.1rc2")
+    session.run("python", "-m", "benchmarks", *session.posargs)
