@@ -55,15 +55,18 @@ class Sleeper:
     """A long `sleep` that can be told from every other by its argument."""
 
     def __init__(self):
-        self._seconds = f"300.{uuid.uuid4().int % 10**12}"
-        self.command = f"sleep {self._seconds}"
+        self.seconds = f"300.{uuid.uuid4().int % 10**12}"
+        self.command = f"sleep {self.seconds}"
 
     def is_running(self):
-        wanted = f"sleep\0{self._seconds}\0".encode()
+        return self.pid() is not None
+
+    def pid(self):
+        wanted = f"sleep\0{self.seconds}\0".encode()
         for pid in filter(str.isdigit, os.listdir("/proc")):
             try:
                 if Path(f"/proc/{pid}/cmdline").read_bytes() == wanted:
-                    return True
+                    return int(pid)
             except OSError:
                 continue
-        return False
+        return None

@@ -11,7 +11,7 @@ import trio
 
 from .._errors import LaunchError, TransportClosedError
 from ..launch import Launch
-from .orphans import kill_marked, new_marker
+from .orphans import kill_orphans, new_marker
 
 _STDERR_LINES = 400
 _STDERR_BYTES = 256 * 1024
@@ -122,7 +122,7 @@ class RuntimeProcess:
     async def _reap(self) -> None:
         with trio.move_on_after(_TERMINATE_GRACE):
             # One that forked just before it was killed is found in the next round.
-            while self._marker and (exits := kill_marked(self._marker)):
+            while self._marker and (exits := kill_orphans(self._marker, self.pid)):
                 try:
                     for descriptor in exits:
                         await trio.lowlevel.wait_readable(descriptor)

@@ -136,7 +136,8 @@ class Runtime:
             try:
                 await wait(self.engine.shutdown())
             except JsonRpcError as error:
-                self.save_error = error
+                message = f"the runtime could not save and close its sessions: {error}"
+                self.save_error = JsonRpcError(error.code, self._launcher.redact(message))
             except HarnessError:
                 return 0
         return max(0, scope.deadline - trio.current_time())

@@ -1,0 +1,22 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.mark.parametrize("name", ["embed_asyncio.py", "embed_blocking.py"])
+def test_the_core_runs_in_another_loop(name):
+    argv = [sys.executable, "-X", "importtime", EXAMPLES / name]
+    done = subprocess.run(argv, capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines() == [
+        "live: Once upon a time",
+        "stopped: CANCELLED",
+        "answer: The end.",
+        "healed: stop-reason",
+    ]
+    imported = [line.rpartition("|")[2].strip() for line in done.stderr.splitlines()]
+    assert "msgspec" in imported
+    assert "trio" not in imported
