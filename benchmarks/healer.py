@@ -3,16 +3,22 @@
 Usage: python benchmarks/healer.py
 """
 
+import statistics
+import tempfile
 import time
 from collections.abc import Sequence
 from typing import get_args
 
-from dsh_trio.sansio._heal import Healer
-from dsh_trio.testing import Call, Dialect, Reply, render
+import trio
+
+from dsh_trio import HealRule, TextDelta, open_harness
+from dsh_trio.sansio import Healer
+from dsh_trio.testing import Call, Dialect, Gateway, Reply, render
 
 FRAMES = 100_000
 READ_BYTES = 16 << 10
 REPEATS = 5
+DELTAS = 200
 
 
 def cpu_seconds(reads: Sequence[bytes]) -> float:
@@ -60,6 +66,29 @@ def growth() -> None:
         print(f"{f'{megabytes} MB':20} {costs[0]:14.1f} {costs[1]:12.1f} {costs[2]:12.1f}")
 
 
+async def latency() -> None:
+    """From the gateway's write to the TextDelta, through the real runtime. Arms alternate."""
+    arms = {"no rule": [], "matched": [HealRule("*")]}
+    samples: dict[str, list[float]] = {name: [] for name in arms}
+    with (
+        Gateway(lambda _: Reply(["word "] * DELTAS, interval=0.005)) as gateway,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        async with open_harness(**gateway.options(), cwd=folder, home=f"{folder}/home") as harness:
+            await harness.run("Warm up.")
+            for name in [*arms] * REPEATS:
+                harness.set_heal_rules(arms[name])
+                async with harness.session().stream("Go.") as run:
+                    seen = [time.monotonic() async for event in run if isinstance(event, TextDelta)]
+                pairs = zip(gateway.requests[-1].sent_at, seen, strict=True)
+                samples[name] += [(arrived - sent) * 1000 for sent, arrived in pairs]
+    print(f"\n{'ms for a delta':20} {'median':>14} {'95th':>12}")
+    for name, times in samples.items():
+        slow = statistics.quantiles(times, n=20)[-1]
+        print(f"{name:20} {statistics.median(times):14.2f} {slow:12.2f}")
+
+
 if __name__ == "__main__":
     throughput()
     growth()
+    trio.run(latency)

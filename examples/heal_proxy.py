@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Literal
 from urllib.parse import urlsplit
 
-from dsh_trio.sansio._heal import STALL_GRACE, Healer
+from dsh_trio.sansio import STALL_GRACE, Healer
 
 Inbox = queue.Queue[bytes | Literal["eof", "reset"]]
 OWN_HEADERS = {"host", "connection", "content-length", "transfer-encoding", "accept-encoding"}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from dsh_trio.sansio._heal import Healer
+from dsh_trio.sansio import Healer
 from dsh_trio.testing import Call, Reply, render
 
 MESSAGES, CHAT, RESPONSES = DIALECTS = (

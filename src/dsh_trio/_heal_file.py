@@ -116,11 +116,11 @@ def _load_yaml(source: bytes) -> object:
             node = super().compose_mapping_node(anchor)
             # A forgotten dash repeats a key, and PyYAML would silently drop the earlier rule.
             seen = set()
-            for key, _ in node.value:
-                if isinstance(key, yaml.ScalarNode) and key.value in seen:
+            for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+                if key.value in seen:
                     line = key.start_mark.line + 1
                     raise ValueError(f"line {line}: the key {key.value!r} is repeated")
-                seen.add(str(key.value))
+                seen.add(key.value)
             return node
 
     Loader.add_constructor("tag:yaml.org,2002:js", lambda loader, node: JavaScript())

@@ -182,7 +182,9 @@ def test_with_a_failing_peer_the_stream_is_as_without_us(runtime, failing, fault
     runtime.tamper = lambda method, answer: fault if method == failing else answer
     assert runtime.run("complete") == ANSWER
     assert runtime.run("closed") == "STREAM_CLOSED"
-    assert not any(report.healed for report in runtime.reports())
+    reports = runtime.reports()
+    assert not any(report.healed for report in reports)
+    assert "The healer did not answer in time." in [report.reason for report in reports]
 
 
 def test_bytes_held_for_a_peer_that_then_fails_are_not_lost(runtime):

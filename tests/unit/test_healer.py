@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from dsh_trio.sansio._heal import Healer, _healer
+from dsh_trio.sansio import Healer
+from dsh_trio.sansio._heal import _healer
 from dsh_trio.testing import Call, Reply, render
 from tests.heal_cases import CALL, CASES, CHAT, DIALECTS, MESSAGES, RESPONSES, TEXT, TRUSTS, heal
 

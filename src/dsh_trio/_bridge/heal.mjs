@@ -96,7 +96,7 @@ class Link {
 
 /** One model call. It may fetch several times, to upload files for example. */
 class Call {
-  #closed = false
+  closed = false
   #bodies = []
 
   constructor(link, { provider, model, sessionId, signal }) {
@@ -111,7 +111,7 @@ class Call {
    * upload's or a token exchange's reply, read with `json()` or `text()`, is never seen.
    */
   attach(response) {
-    if (this.#closed || !response.ok || !response.body) return response
+    if (this.closed || !response.ok || !response.body) return response
     const source = response.body
     let body
     const stream = new ReadableStream(
@@ -131,8 +131,8 @@ class Call {
   }
 
   close(reason) {
-    if (this.#closed) return
-    this.#closed = true
+    if (this.closed) return
+    this.closed = true
     const last = this.#bodies.at(-1)
     for (const body of this.#bodies.splice(0)) body.close(body === last ? reason : {})
   }
@@ -184,11 +184,12 @@ class Body {
   async *#relay() {
     const inbox = this.#inbox
     const trust = await this.#call.trust
-    if (trust && !this.cancelled) {
+    if (trust && !this.#call.closed) {
       this.#open(trust)
       if (yield* this.#heal()) return
-    } else if (trust === null) {
+    } else {
       this.#observed = new Bytes()
+      if (trust === undefined) this.#lost = 'peer'
     }
     while (await inbox.wait()) {
       const chunk = inbox.bytes.shift()
@@ -280,7 +281,7 @@ class Inbox {
   /** Resolve to true when there are bytes; to false at the body's end or at `deadline`. */
   async wait(deadline) {
     // Keep-alives that never pause must not put the deadline off. One last batch gets through.
-    if (deadline === this.#passedDeadline) return false
+    if (deadline === this.#passedDeadline && !this.how) return false
     if (!this.bytes.size && !this.how && !this.#stopped) {
       let stop
       await new Promise((resolve) => {
@@ -289,7 +290,7 @@ class Inbox {
       })
       stop?.()
     }
-    if (performance.now() >= deadline && !this.how) this.#passedDeadline = deadline
+    if (performance.now() >= deadline) this.#passedDeadline = deadline
     return this.bytes.size > 0
   }
 

@@ -1,5 +1,6 @@
 """Which routes are healed, and on what evidence."""
 
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -33,9 +34,11 @@ class HealRule:
         if isinstance(models, str):
             models = (models,) if models.strip() else ()
         elif isinstance(models, Mapping | bytes) or not isinstance(models, Iterable):
-            raise TypeError(f"models must be a string or a list of strings, not {models!r}")
+            raise TypeError(
+                f"models must be a string or a list of strings, not {reprlib.repr(models)}"
+            )
         if not isinstance(enabled, bool):
-            raise TypeError(f"enabled must be true or false, not {enabled!r}")
+            raise TypeError(f"enabled must be true or false, not {reprlib.repr(enabled)}")
         check_trust(trust)
         patterns = tuple(_pattern("each of models", model) for model in models)
         object.__setattr__(self, "provider", _pattern("provider", provider))

@@ -1,5 +1,6 @@
 """One verdict for all dialects: what a stream's evidence amounts to, and who accepts it."""
 
+import reprlib
 from typing import Literal, NamedTuple, get_args
 
 from ._reader import NAMELESS_CALL, Reader
@@ -32,7 +33,8 @@ class Verdict(NamedTuple):
 
 def check_trust(trust: object) -> None:
     if trust not in TRUST_LEVELS:
-        raise ValueError(f"trust must be one of {', '.join(TRUST_LEVELS)}, not {trust!r}")
+        levels = ", ".join(TRUST_LEVELS)
+        raise ValueError(f"trust must be one of {levels}, not {reprlib.repr(trust)}")
 
 
 def accepts(trust: Trust, evidence: Trust | None) -> bool:
