@@ -1,26 +1,39 @@
 """The ``dsh-trio`` command. Each subcommand is a module here with ``main(args) -> int``."""
 
+from __future__ import annotations
+
 import importlib
+import io
+import os
 import sys
 from collections.abc import Sequence
 
+from dsh_trio._cli._exit import FAILED, INTERRUPTED, MISUSE, PIPE_CLOSED
 from dsh_trio._cli._parser import build_parser
-from dsh_trio._errors import HarnessError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit code: 0 success, 1 failure, 2 misuse."""
+    """Run one command and return its exit code."""
     args = build_parser().parse_args(argv)
-    command = importlib.import_module(f"{__name__}.{args.command}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Programs read UTF-8 whatever the locale, and a lone surrogate must not cost an answer.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
+
+    from dsh_trio._cli._screen import complain
+    from dsh_trio._errors import HarnessError
+
     try:
-        exit_code: int = command.main(args)
-    except (HarnessError, OSError) as error:
-        return _report(error, exit_code=1)
-    except ValueError as error:
-        return _report(error, exit_code=2)
-    return exit_code
-
-
-def _report(error: Exception, *, exit_code: int) -> int:
-    print(f"dsh-trio: {error}", file=sys.stderr)
+        exit_code: int = importlib.import_module(f"{__name__}.{args.command}").main(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes both streams once more at exit, and would report that failure too.
+        for descriptor in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        return PIPE_CLOSED
+    except KeyboardInterrupt:
+        complain("interrupted")
+        return INTERRUPTED
+    except (HarnessError, OSError, ValueError) as error:
+        complain(str(error))
+        return MISUSE if isinstance(error, ValueError) else FAILED
     return exit_code

@@ -1,0 +1,101 @@
+"""From flags to the options of `open_harness`. Nothing here loads the core before the boot."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dsh_trio.launch import LaunchOptions, Model, Provider, check_options, default_home
+from dsh_trio.launch._options import DEFAULT_PROVIDER, absolute
+
+if TYPE_CHECKING:
+    from dsh_trio import Pool
+
+KEY_VARIABLE = "DEEPSEEK_API_KEY"
+
+
+def launch_options(args: argparse.Namespace) -> LaunchOptions:
+    return {
+        "home": args.home,
+        "runtime_bin": args.runtime_bin,
+        "runtime_version": args.runtime_version,
+        "profile": args.profile,
+        "patches": args.patch,
+        "cordis": args.cordis,
+        "session_root": args.session_root,
+    }
+
+
+def agent_options(args: argparse.Namespace, *, images: bool = False) -> LaunchOptions:
+    """Raises ValueError for flags that do not fit together, and for a key that is missing."""
+    if args.heal_rules and (args.heal or args.heal_trust):
+        raise ValueError("--heal-rules takes the place of --heal and --heal-trust; give only one")
+    options: LaunchOptions = {
+        **launch_options(args),
+        "provider": args.provider,
+        "model": args.model,
+        "reasoning_effort": args.reasoning_effort,
+        "max_tokens": args.max_tokens,
+        "cwd": args.cwd,
+        "permission_mode": args.permission_mode,
+        "system_prompt": args.system_prompt,
+    }
+    if args.api:
+        # No default key: DeepSeek's must not go to a third party unasked.
+        if not (args.base_url and args.model and args.api_key_env):
+            raise ValueError("--api also needs --base-url, --model and --api-key-env")
+        models = [Model(args.model, images=images)]
+        route = Provider(args.api, args.base_url, args.api_key_env, models)
+        options["providers"] = {args.provider or "gateway": route}
+    elif args.provider not in (None, DEFAULT_PROVIDER):
+        if args.base_url or args.api_key_env:
+            raise ValueError("with --provider, --base-url and --api-key-env also need --api")
+    else:
+        options["base_url"] = args.base_url
+        options["api_key"] = os.environ.get(args.api_key_env or KEY_VARIABLE, "").strip() or None
+    check_options(options)
+    # A route from the user's own configuration names its own key, which the runtime looks for.
+    is_ours = args.api or args.provider in (None, DEFAULT_PROVIDER)
+    if is_ours and not key_is_set(args) and (args.api_key_env or not key_files(args)):
+        raise ValueError(missing_key(args))
+    return options
+
+
+def key_is_set(args: argparse.Namespace) -> bool:
+    return bool(os.environ.get(args.api_key_env or KEY_VARIABLE, "").strip())
+
+
+def key_files(args: argparse.Namespace) -> list[Path]:
+    """The files in which the runtime may find a key by itself. We do not read them."""
+    workspace = Path(absolute(getattr(args, "cwd", None) or os.curdir))
+    home = home_of(args)
+    places = [home / ".credentials.yaml", home / ".env", workspace / ".env"]
+    places += map(Path, filter(None, [args.cordis, *(args.patch or ())]))
+    return [place for place in places if place.is_file()]
+
+
+def missing_key(args: argparse.Namespace) -> str:
+    if args.api_key_env:  # Not quoted, in case it is the key itself.
+        return "no API key: the variable that --api-key-env names is not set"
+    return f"no API key: set {KEY_VARIABLE}, or try `dsh-trio demo`, which needs none"
+
+
+def home_of(args: argparse.Namespace) -> Path:
+    return Path(absolute(args.home or os.environ.get("DSH_HOME", "").strip() or default_home()))
+
+
+def apply_heal_flags(args: argparse.Namespace, pool: Pool) -> None:
+    if args.heal_rules:
+        pool.set_heal_rules(args.heal_rules)
+    elif args.heal or args.heal_trust:
+        from dsh_trio import HealRule
+
+        pool.set_heal_rules([HealRule("*", trust=args.heal_trust or "closed")])
+
+
+def hide_sandbox_warning() -> None:
+    """For commands in which no shell runs, so that the sandbox needs no backend."""
+    logging.getLogger("dsh_trio").addFilter(lambda record: "sandbox" not in record.getMessage())

@@ -1,0 +1,158 @@
+"""How a run looks while it happens."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from typing import Any
+
+import msgspec
+
+from dsh_trio._cli._screen import CodeStripper, Style, json_line, note, one_line
+from dsh_trio.sansio import _events as events
+
+_MAIN_ARGUMENTS = ("command", "file_path", "pattern", "path", "url", "query", "description")
+
+
+def describe(event: events.Event) -> tuple[str, Style] | None:
+    """One line on what the agent does, for the events that people care about."""
+    match event:
+        case events.ToolCall():
+            return f"[tool] {one_line(f'{event.name} {_gist(event.arguments)}')}", "dim"
+        case events.ToolResult(is_error=True):
+            return f"[tool failed] {one_line(event.text, 200)}", "warn"
+        case events.SubagentStarted():
+            return f"[subagent started] {event.session_id}", "dim"
+        case events.SubagentFinished():
+            return f"[subagent finished: {event.status}] {one_line(event.text)}", "dim"
+        case events.Retry():
+            cause = one_line(f"{event.code}: {event.message}", 200)
+            return f"[retry {event.attempt} in {event.delay:.1f} s] {cause}", "warn"
+        case events.Healed():
+            route = one_line(f"{event.provider}/{event.model}")
+            return f"[healed] {route} sent no terminator; evidence: {event.evidence}", "good"
+        case events.Compacted():
+            return "[compacted] older history was summarised", "dim"
+    return None
+
+
+def event_record(event: events.Event) -> dict[str, Any]:
+    """An event as JSON: its class's name in snake case, and its fields."""
+    if isinstance(event, events.UnknownEvent):
+        fields = {"name": event.type, "data": event.data}
+    else:
+        fields = msgspec.structs.asdict(event)
+        del fields["type"], fields["frame"]
+        if "usage" in fields:
+            fields["usage"] = msgspec.structs.asdict(fields["usage"])
+    kind = re.sub("(?<=.)(?=[A-Z])", "_", type(event).__name__).lower()
+    return {"type": kind, "session_id": event.session_id, **fields}
+
+
+class View:
+    """Notes go to stderr. What goes to stdout is up to the subclass."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+
+    def show(self, event: events.Event) -> None:
+        if described := describe(event):
+            self.end_line()
+            text, style = described
+            is_nested = event.session_id != self._root and not text.startswith("[subagent")
+            note(f"  {text}" if is_nested else text, style)
+
+    def end_line(self) -> None:
+        """Make way for other output."""
+
+    def finish(self, record: dict[str, Any]) -> None:
+        self.end_line()
+
+
+class LiveView(View):
+    """For a terminal: text as the model writes it."""
+
+    def __init__(self, root: str) -> None:
+        super().__init__(root)
+        self._stripper = CodeStripper()
+        self._mid_line = False
+        self._uncommitted = False
+
+    def show(self, event: events.Event) -> None:
+        match event if event.session_id == self._root else None:
+            case events.TextDelta(text=text):
+                self._uncommitted = True
+                self._write(self._stripper.feed(text))
+            case events.AssistantMessage():
+                self._uncommitted = False
+                self.end_line()
+            case events.AttemptDiscarded() if self._uncommitted:
+                self._uncommitted = False
+                self.end_line()
+                note("[discarded] the reply above did not complete", "warn")
+            case _:
+                super().show(event)
+
+    def end_line(self) -> None:
+        self._write(self._stripper.flush())
+        if self._mid_line:
+            self._write("\n")
+
+    def _write(self, text: str) -> None:
+        if text:
+            print(text, end="", flush=True)
+            self._mid_line = not text.endswith("\n")
+
+
+class AnswerView(View):
+    """For a pipe or file, which cannot take text back: the answer alone, once it is certain."""
+
+    def __init__(self, root: str) -> None:
+        super().__init__(root)
+        self._latest = ""
+
+    def show(self, event: events.Event) -> None:
+        supersedes = events.AssistantMessage | events.ToolCall | events.TurnStarted
+        if event.session_id == self._root and isinstance(event, supersedes):
+            self._set_aside()
+            if isinstance(event, events.AssistantMessage):
+                self._latest = event.text
+        super().show(event)
+
+    def finish(self, record: dict[str, Any]) -> None:
+        answer = record["response"]
+        if answer is None:
+            self._set_aside()
+        elif answer:
+            print(answer, end="" if answer.endswith("\n") else "\n", flush=True)
+
+    def _set_aside(self) -> None:
+        if self._latest.strip():
+            note(self._latest.rstrip(), "plain")
+        self._latest = ""
+
+
+class JsonView(View):
+    def show(self, event: events.Event) -> None:
+        if not isinstance(event, events.UnknownEvent):
+            print(json_line(event_record(event)), end="", flush=True)
+
+    def finish(self, record: dict[str, Any]) -> None:
+        print(json_line({"type": "result", **record}), end="", flush=True)
+
+
+def choose_view(root: str, *, as_json: bool) -> View:
+    if as_json:
+        return JsonView(root)
+    return LiveView(root) if sys.stdout.isatty() else AnswerView(root)
+
+
+def _gist(arguments: str) -> str:
+    try:
+        values = json.loads(arguments)
+    except (ValueError, RecursionError):
+        return arguments
+    if not isinstance(values, dict):
+        return arguments
+    return str(next((values[name] for name in _MAIN_ARGUMENTS if name in values), arguments))
