@@ -139,7 +139,7 @@ async def test_noise_on_both_pipes_costs_nothing(gateway, options, misbehave):
         out(Buffer.from([0xff, 0xfe, 10]))
         out(Buffer.from(frame('odd/bytes', '"\xff"'), 'latin1'))
         out(frame('odd/deep', nested(2000)) + frame('odd/deeper', nested(100000)))
-        process.stderr.write(Buffer.alloc(20e6, '\xffnoise\n', 'latin1'))
+        process.stderr.write(Buffer.alloc(21e6, '\xffnoise\n', 'latin1'))
         const leak = `key ${process.env.DEEPSEEK_API_KEY}\n`
         process.stderr.write(leak, () => out(frame('odd/told', 0)))
         out('glued to the next frame: ')
@@ -265,7 +265,7 @@ async def test_a_read_only_session_folder_is_an_error(gateway, options, profile,
     # A mount, because permissions would not stop root.
     wrapper = ["--dev-bind", "/", "/", "--ro-bind", sessions, sessions]
     launch = {"command": "bwrap", "args": [*wrapper, install_runtime()], "runtime_version": None}
-    with pytest.raises(dsh_trio.HarnessError, match="mkdir .*/sessions/"):
+    with pytest.raises(dsh_trio.HarnessError, match=r"mkdir .*/sessions/"):
         async with open_harness(**options | launch, profile=profile, bridge=bridge) as harness:
             await harness.run("Go.")
             assert not bridge, "with the bridge, the run itself must fail"
