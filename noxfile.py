@@ -55,7 +55,7 @@ def lowest(session):
 def soak(session):
     """10,000 runs with random cancels and runtime kills."""
     session.install(".")
-    session.run("python", "benchmarks/soak.py", *session.posargs)
+    session.run("python", "-m", "benchmarks.soak", *session.posargs)
 
 
 @nox.session
