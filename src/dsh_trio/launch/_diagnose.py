@@ -1,4 +1,7 @@
-"""Turn the runtime's start-up output into its cause."""
+"""Turn the runtime's start-up output into its cause.
+
+Plugins and MCP servers write to the same stderr, so only the runtime's own forms count.
+"""
 
 from __future__ import annotations
 
@@ -6,34 +9,51 @@ import re
 
 _MAX_CAUSES = 3
 _MAX_CAUSE_CHARACTERS = 400
-_INACTIVE = re.compile(r"^dsh[\w-]*: (?:warning: )?\d+ entr(?:y|ies) did not activate$", re.M)
-_INACTIVE_ROW = re.compile(r"^(\S+) \(.+?\): (.+)$", re.M)
-_REQUIRED_ROW = re.compile(r"^  (\S+).*\n    Package: .*\n    (.+)$", re.M)
-_FATAL = re.compile(r"^(?:\w*Error(?: \[\w+\])?: )?(dsh[\w-]*: (?!warning).+)$|^(error: .+)$", re.M)
-_UNCAUGHT = re.compile(r"^(\w*Error(?: \[\w+\])?: .+)$", re.M)
+
+# A cause is one line, and the list of a schema's complaints if one follows.
+_CAUSE = r"(.+(?:\n +- .+)*)"
+_INACTIVE = re.compile(r"dsh[\w-]*: (?:warning: )?\d+ entr(?:y|ies) did not activate$", re.M)
+_INACTIVE_ROW = re.compile(rf"^(\S+?)(?: \(.+?\))?: {_CAUSE}", re.M)
+_REQUIRED_FAILED = re.compile(rf"^  (\S+).*\n    Package: .*\n    {_CAUSE}", re.M)
+_REQUIRED_WAITING = re.compile(r"^  (\S+) \(required\) +(\S.*)", re.M)
+_FATAL_ROW = re.compile(
+    rf"^Error: dsh.* failed to \w+ loader entry (\S+) \((?!cordis:include).+?\): {_CAUSE}", re.M
+)
+_FATAL = re.compile(
+    r"^Error: dsh[\w-]*: (?:.*\(cordis:include\): )?(.+)"
+    r"|^dsh[\w-]*: ((?:fatal|startup failed|skipping profile bundle|disabling profile) ?.+)"
+    r"|^error: (.*option '--.+|--profile .+)",
+    re.M,
+)
+_UNCAUGHT = re.compile(r"^\w*Error(?: \[\w+\])?: .+(?=\n +at .*(?:/snapshot/|node:))", re.M)
 
 
 def startup_problem(stderr: str) -> str | None:
-    if header := _INACTIVE.search(stderr):
-        rows = _INACTIVE_ROW.findall(stderr, header.end())
-        return _failed_rows(rows) or header[0]
-    if "startup failed" in stderr and (rows := _REQUIRED_ROW.findall(stderr)):
-        return _failed_rows(rows)
+    if rows := _failed_rows(stderr):
+        # Rows that only wait for a failed one are noise beside it.
+        causes = [row for row in rows if not row[1].startswith("pending")] or rows
+        return "; ".join(
+            f"plugin {name!r} did not load: {_shorten(cause)}"
+            for name, cause in causes[:_MAX_CAUSES]
+        )
     if fatal := _FATAL.search(stderr):
-        return _shorten(fatal[1] or fatal[2])
-    if "\nNode.js v" in stderr and (uncaught := _UNCAUGHT.search(stderr)):
-        return _shorten(uncaught[1])
+        return _shorten(next(filter(None, fatal.groups())))
+    if "/snapshot/" in stderr and (uncaught := _UNCAUGHT.search(stderr)):
+        return _shorten(uncaught[0])
     return None
 
 
-def _failed_rows(rows: list[tuple[str, str]]) -> str:
-    # Rows that only wait for a failed one are noise beside it.
-    causes = [row for row in rows if not row[1].startswith("pending")] or rows
-    return "; ".join(
-        f"plugin {name!r} did not load: {_shorten(cause)}" for name, cause in causes[:_MAX_CAUSES]
-    )
+def _failed_rows(stderr: str) -> list[tuple[str, str]]:
+    if header := _INACTIVE.search(stderr):
+        return _INACTIVE_ROW.findall(stderr, header.end()) or [("unknown", header[0])]
+    if "dsh: startup failed" in stderr:
+        waiting = _REQUIRED_WAITING.findall(stderr)
+        return _REQUIRED_FAILED.findall(stderr) or [
+            (name, f"it needs the service {services}") for name, services in waiting
+        ]
+    return _FATAL_ROW.findall(stderr)[:1]
 
 
 def _shorten(cause: str) -> str:
-    cause = cause.strip()
+    cause = " ".join(cause.split()).removeprefix("Error: ")
     return cause if len(cause) <= _MAX_CAUSE_CHARACTERS else f"{cause[:_MAX_CAUSE_CHARACTERS]}..."

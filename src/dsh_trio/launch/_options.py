@@ -216,7 +216,7 @@ def _url(name: str, value: Any) -> None:
         raise ValueError(f"{name} must not hold a user name or password: the runtime refuses them")
 
 
-def _base_url(name: str, value: Any) -> None:
+def check_base_url(name: str, value: Any) -> None:
     _url(name, value)
     if "?" in value or "#" in value:
         raise ValueError(f"{name} must have no query or fragment, as a path is appended to it")
@@ -266,7 +266,7 @@ def _provider(name: str, value: Any) -> None:
         value,
         Provider,
         api=_one_of(get_args(Api)),
-        base_url=_base_url,
+        base_url=check_base_url,
         api_key_env=_key_variable,
         models=_list_of(_model),
     )
@@ -307,7 +307,7 @@ _CHECKS: dict[str, Check] = {
     "cwd": _directory,
     "runtime_cwd": _directory,
     "env": _mapping_of(_variable, _optional(_string)),
-    "base_url": _base_url,
+    "base_url": check_base_url,
     "api_key": _api_key,
     "home": _storage,
     "profile": _identifier,

@@ -15,6 +15,7 @@ from ._options import (
     DEFAULT_PROVIDER,
     LaunchOptions,
     absolute,
+    check_base_url,
     check_options,
     models_of,
 )
@@ -55,8 +56,8 @@ class Launch:
     bridge: bool
     """Whether the bridge is loaded into the runtime."""
     runtime: Runtime
-    home: Path | None
-    """None for the classic runtime, which has none."""
+    home: Path
+    """The runtime's `DSH_HOME`."""
 
     def __init__(self, options: LaunchOptions, env: dict[str, str], runtime: Runtime) -> None:
         self.argv = list(runtime.argv)
@@ -65,11 +66,13 @@ class Launch:
         self.cwd = absolute(options.get("runtime_cwd") or self.initialize["cwd"])
         self.bridge = False
         self.runtime = runtime
-        self.home = None
+        home = options.get("home") or env.get("DSH_HOME", "").strip() or default_home()
+        self.home = Path(absolute(home))
         self._options = options
         self._sandboxed = False
         self._scratch: Scratch | None = None
         settings = {
+            "DSH_HOME": str(self.home),  # or even the classic runtime writes to ~/.dsh
             "DSH_CWD": self.initialize["cwd"],
             "DEEPSEEK_BASE_URL": (options.get("base_url") or "").strip(),
             "DEEPSEEK_API_KEY": (options.get("api_key") or "").strip(),
@@ -77,6 +80,8 @@ class Launch:
             "DSH_TELEMETRY_DISABLED": None if options.get("telemetry") else "1",
         }
         env.update({name: value for name, value in settings.items() if value})
+        if env.get("DEEPSEEK_BASE_URL") and self.initialize["provider"] == DEFAULT_PROVIDER:
+            check_base_url("DEEPSEEK_BASE_URL", env["DEEPSEEK_BASE_URL"])
         self._secrets = secrets_of(options, env)
 
     def __repr__(self) -> str:
@@ -112,18 +117,19 @@ class Launch:
         return missing_backend(self.env)
 
     def _configure(self) -> None:
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.runtime.generation == "classic":
             self._configure_classic()
         else:
             self._configure_profile()
-        if self.bridge or self.home:
-            self._preload()
+        self._preload()
 
     def _preload(self) -> None:
         cache = private_cache("boot") if self.bridge else None
         theirs = self.env.get("NODE_OPTIONS")
-        settings = {"nodeOptions": theirs, "bootCache": cache and str(cache)}
-        if self._options.get("launch_args") and not self._options.get("telemetry"):
+        classic = self.runtime.generation == "classic"
+        settings = {"nodeOptions": theirs, "classic": classic, "bootCache": cache and str(cache)}
+        if self._options.get("launch_args") and not (classic or self._options.get("telemetry")):
             settings["patch"] = self._write("patch.json", _rows.disable(_rows.TELEMETRY_ROWS))
         self.env["DSH_TRIO_PRELOAD"] = json.dumps(settings)
         quoted = str(_rows.PRELOAD).replace("\\", "\\\\").replace('"', '\\"')
@@ -131,21 +137,21 @@ class Launch:
 
     def _configure_profile(self) -> None:
         options, env = self._options, self.env
-        home = options.get("home") or env.get("DSH_HOME", "").strip() or default_home()
-        self.home = Path(absolute(home))
-        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        env["DSH_HOME"] = str(self.home)
         named = _profile_in(self.argv)
         name = named or options.get("profile") or "sdk"
         if options.get("profile") not in (None, name):
             raise ValueError(f"profile is given twice: the command line already selects {name!r}")
         profile = Profile(self.home, name)
         self._check_sandbox(profile.has_base, f"profile {name!r}", "profile='sdk'")
+        self._sandboxed = profile.has_base
         if options.get("launch_args"):
-            self._refuse_rows("launch_args is passed on untouched; use command and args")
+            why = "launch_args is passed on untouched; use command and args"
+            self._refuse_rows(why)
+            if options.get("profile") and not named:
+                raise UnsupportedError(f"profile cannot be applied: {why}")
+            self._sandboxed &= bool(named)
             return
 
-        self._sandboxed = profile.has_base
         self.bridge = options.get("bridge") is not False
         theirs = [absolute(patch) for patch in options.get("patches") or ()]
         rows = _rows.added_rows(options, env, bridge=self.bridge)
@@ -159,8 +165,7 @@ class Launch:
                 unneeded.append(_rows.PROVIDERS_ROW)
             disabled += profile.unused(unneeded)
         changes += _rows.disable(disabled)
-        if theirs:
-            rows.append(_rows.PATCH_CHECK)
+        rows += [_rows.READY, _rows.PATCH_CHECK] if theirs else [_rows.READY]
         # Ours come first, so that the user's win, also those among `args`.
         added = [] if named else ["--profile", name]
         added += ["--patch", self._write("patch.json", [*changes, {"insert": rows}])]
@@ -171,8 +176,9 @@ class Launch:
 
     def _configure_classic(self) -> None:
         options, env = self._options, self.env
-        if root := options.get("session_root"):
-            env["DSH_SESSION_ROOT"] = absolute(root)
+        # Left alone, it keeps its sessions in the workspace, where the agent would find them.
+        root = options.get("session_root") or env.get("DSH_SESSION_ROOT")
+        env["DSH_SESSION_ROOT"] = absolute(root or self.home / "classic-sessions")
         config = self._classic_config()
         if config:
             env["DSH_CORDIS_CONFIG"] = str(config)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from ._rows import PROVIDERS_ROW
-
 _BASE_BUNDLE = "@deepseek-ai/dsh-base"
 _STOCK_BUNDLES = [_BASE_BUNDLE, "@deepseek-ai/dsh-sdk-app"]
 
@@ -27,16 +25,18 @@ class Profile:
         """Whether it has the rows of `sdk`, among them the sandbox and third-party providers."""
         return _BASE_BUNDLE in self._bundles
 
-    def may_use_providers(self) -> bool:
-        """Whether anything in the home could configure the row for third-party providers."""
-        if self._bundles != _STOCK_BUNDLES:
-            return True
-        files = [*self._home.glob("*.y*ml"), *self._home.glob("*.json")]
-        return any(mentions(file, PROVIDERS_ROW) for file in (*files, *self._folder.glob("*.yml")))
+    def unused(self, rows: list[str]) -> list[str]:
+        """Those of `rows` that nothing in the home configures, and no added plugin could need."""
+        files = [*self._home.glob("*.y*ml"), *self._folder.glob("cordis.patch.yml")]
+        if self._bundles != _STOCK_BUNDLES or any(mentions(file, "insert") for file in files):
+            return []
+        return [row for row in rows if not any(mentions(file, row) for file in files)]
 
 
 def mentions(file: Path, word: str) -> bool:
+    """Whether a YAML file has `word` outside its comment lines."""
     try:
-        return word.encode() in file.read_bytes()
+        lines = file.read_bytes().splitlines()
     except OSError:
         return False
+    return any(word.encode() in line for line in lines if not line.lstrip().startswith(b"#"))

@@ -1,5 +1,7 @@
 """The runtime releases that we test, and the wheel that suits this machine."""
 
+# ruff: noqa: E501
+
 from __future__ import annotations
 
 import os

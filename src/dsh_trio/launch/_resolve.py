@@ -120,7 +120,8 @@ def _explicit(options: LaunchOptions, env: Mapping[str, str]) -> Runtime | None:
         source, argv = "launch_args", [os.fspath(each) for each in launch_args]
     elif command := options.get("command"):
         source = "command"
-        argv = [find_program(command, env, source), *map(os.fspath, options.get("args") or ())]
+        argv = [find_program(command, env, source)]
+        argv += [os.fspath(each) for each in options.get("args") or ()]
     elif program := options.get("runtime_bin") or env.get("DSH_RUNTIME_BIN"):
         source = "runtime_bin" if options.get("runtime_bin") else "DSH_RUNTIME_BIN"
         argv = [find_program(Path(program), env, source)]

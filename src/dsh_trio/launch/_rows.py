@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,17 @@ Row = dict[str, Any]
 
 BRIDGE_FOLDER = Path(__file__).absolute().parent.parent / "_bridge"
 _PLUGINS = Path(__file__).absolute().parent / "_plugins"
+PRELOAD = _PLUGINS / "preload.cjs"
 PROVIDERS_ROW = "llm-pi-ai"
+# Only a cache, but each start reads all of it: one file for every session that was ever stored.
+PROJECTION_CACHE_ROW = "session-projection-cache"
 TELEMETRY_ROWS = (
     "session-log-deepseek",
     "plugin-package-inventory-deepseek",
     "otel",
     "session-telemetry-otel",
 )
+READY: Row = {"id": "dsh-trio-ready", "name": str(_PLUGINS / "ready.mjs")}
 PATCH_CHECK: Row = {"id": "dsh-trio-patches", "name": str(_PLUGINS / "patch-check.mjs")}
 # Linux refuses to start a process with a longer variable.
 _MAX_VARIABLE_BYTES = 128_000
@@ -48,6 +52,10 @@ def added_rows(options: LaunchOptions, env: dict[str, str], *, bridge: bool) -> 
         config = {"__jsExpr": f"JSON.parse(process.env.{variable})"}
         rows.append({"id": f"mcp-{name}", "name": "@deepseek-ai/dsh-mcp-client", "config": config})
     return rows
+
+
+def disable(rows: Iterable[str]) -> list[Row]:
+    return [{"id": row, "disabled": True} for row in rows]
 
 
 def providers_row(providers: Mapping[str, Provider], env: dict[str, str]) -> Row:

@@ -3,21 +3,24 @@
 
 export function apply(ctx) {
   const { options, parent } = ctx.fiber.entry
-  const patches = parent.tree.config.patches
+  const patches = ctx.get('profileContext')?.overlays ?? parent.tree.config.patches
   const ours = patches.findIndex(({ insert }) => insert?.some(({ id }) => id === options.id))
   const rows = new Map()
   const collect = (row) => {
     rows.set(row.id, row)
     if (row.group && Array.isArray(row.config)) row.config.forEach(collect)
   }
-  for (const [index, { id, name, insert }] of patches.entries()) {
-    if (index > ours && (id !== undefined || !insert)) {
-      if (id === undefined) throw new Error('an entry in patches has neither id nor insert')
-      if (!rows.has(id)) throw new Error(`patches name the row "${id}", which this profile lacks`)
-      if (insert ? !rows.get(id).group : name && name !== rows.get(id).name) {
-        throw new Error(`a patch for "${id}" does not fit that row, ${rows.get(id).name}`)
-      }
+  parent.tree.config.patches.forEach(({ insert }) => insert?.forEach(collect))
+
+  for (const { id, name, insert } of patches.slice(ours + 1)) {
+    if (id === undefined) {
+      if (insert) continue
+      throw new Error('an entry in patches has neither id nor insert')
     }
-    insert?.forEach(collect)
+    const row = rows.get(id)
+    if (!row) throw new Error(`patches name the row "${id}", which this profile lacks`)
+    if (insert ? !row.group : name && name !== row.name) {
+      throw new Error(`a patch for "${id}" does not fit that row, ${row.name}`)
+    }
   }
 }

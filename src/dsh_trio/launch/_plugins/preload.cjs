@@ -1,0 +1,53 @@
+// Runs before the runtime's own code, through NODE_OPTIONS.
+
+const fs = require('node:fs')
+const path = require('node:path')
+
+const { DSH_TRIO_PRELOAD, DSH_HOME } = process.env
+if (DSH_TRIO_PRELOAD) {
+  const { nodeOptions, patch, classic, bootCache } = JSON.parse(DSH_TRIO_PRELOAD)
+
+  // The agent's commands and our worker threads get the user's settings, not ours.
+  delete process.env.DSH_TRIO_PRELOAD
+  if (nodeOptions === null) delete process.env.NODE_OPTIONS
+  else process.env.NODE_OPTIONS = nodeOptions
+
+  if (DSH_HOME) writeProfilesAtomically(path.join(DSH_HOME, 'profiles'))
+  if (patch) addPatch(patch)
+  if (classic) exitOnFailedStart()
+  if (bootCache && process.getBuiltinModule?.('node:sea').isSea()) {
+    require('../../_bridge/boot.mjs').speedUp(bootCache, replaceFile)
+  }
+}
+
+// Every start truncates and rewrites files of its profile, and another runtime that reads one at
+// that moment dies.
+function writeProfilesAtomically(profiles) {
+  const write = fs.writeFileSync
+  fs.writeFileSync = function writeFileSync(file, data, options) {
+    const plain = typeof file === 'string' && typeof data === 'string' && options === undefined
+    if (!plain || path.dirname(path.dirname(file)) !== profiles) return write(file, data, options)
+    if (!fs.existsSync(file) || fs.readFileSync(file, 'utf8') !== data) replaceFile(file, data)
+  }
+}
+
+function replaceFile(file, data) {
+  const partial = `${file}.${Math.random().toString(36).slice(2)}.partial`
+  try {
+    fs.writeFileSync(partial, data, { flush: true })
+    fs.renameSync(partial, file)
+  } finally {
+    fs.rmSync(partial, { force: true })
+  }
+}
+
+// The classic runtime prints a failed start and sets its exit code, but then waits on stdin for ever.
+function exitOnFailedStart() {
+  setInterval(() => process.exitCode && process.exit(), 100).unref()
+}
+
+// For a command line that we may not change. It goes first, so that the user's patches win.
+function addPatch(file) {
+  const at = process.argv.findIndex((word) => /^--(profile|patch)(=|$)/.test(word))
+  if (at > 0) process.argv.splice(at, 0, '--patch', file)
+}
