@@ -4,6 +4,8 @@ import pytest
 
 from dsh_trio.testing import Gateway
 
+pytest_plugins = ["dsh_trio.testing.fixtures"]
+
 
 @pytest.fixture(autouse=True)
 def isolated_environment(monkeypatch, tmp_path):
@@ -15,19 +17,6 @@ def isolated_environment(monkeypatch, tmp_path):
     with Gateway() as unscripted:
         monkeypatch.setenv("DEEPSEEK_BASE_URL", unscripted.url)
         yield
-
-
-@pytest.fixture
-def gateway():
-    with Gateway() as gateway:
-        yield gateway
-
-
-@pytest.fixture
-def workspace(tmp_path):
-    path = tmp_path / "workspace"
-    path.mkdir()
-    return path
 
 
 @pytest.fixture

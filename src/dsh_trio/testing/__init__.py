@@ -1,6 +1,7 @@
-"""Test your agents against the real runtime with a scripted model: no key, no cost."""
+"""Test your agents with a scripted model, on the real runtime or a fake one: no key, no cost."""
 
 from ._dialects import render
+from ._fake import FakeOptions, FakeRuntime
 from ._gateway import Gateway, GatewayOptions
 from ._request import Dialect, ModelRequest
 from ._script import Answer, Call, Close, Ending, HttpError, RawStream, Reply, Script
@@ -11,6 +12,8 @@ __all__ = [
     "Close",
     "Dialect",
     "Ending",
+    "FakeOptions",
+    "FakeRuntime",
     "Gateway",
     "GatewayOptions",
     "HttpError",

@@ -1,0 +1,130 @@
+"""One model request of the fake: from a script's answer to deltas and a message."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import trio
+
+from ._dialects import encode_json
+from ._fake_work import PAUSE, Failure, Work, sleep, until_set
+from ._request import ModelRequest
+from ._script import HttpError, RawStream, Reply
+
+Json = dict[str, Any]
+
+_CODES = {400: "INVALID_REQUEST", 413: "INVALID_REQUEST", 401: "AUTH", 403: "AUTH"}
+_CODES |= {402: "QUOTA", 429: "RATE_LIMIT"}
+# The runtime lets such words in the message overrule the status.
+_LOADED_WORDS = re.compile(r"quota|balance|credit|budget|usage.limit|context|for th\w+ model", re.I)
+_ROLES = {"user/message": "user", "assistant/message": "assistant", "tool/result": "user"}
+
+
+class FakeRequest(ModelRequest):
+    def __init__(self, session_id: str, model: str, tools: list[str], events: list[Json]) -> None:
+        body = {
+            "model": model,
+            "tools": [{"name": name} for name in sorted(tools)],
+            "messages": [_message(event) for event in events if event["type"] in _ROLES],
+        }
+        headers = {"x-deepseek-harness-session-id": session_id}
+        super().__init__("anthropic-messages", headers, encode_json(body))
+
+    @property
+    def system(self) -> str:
+        raise not_modelled("the system prompt")
+
+
+def not_modelled(what: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"FakeRuntime does not model {what}; test that on the real runtime with a Gateway"
+    )
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def playable(answer: Reply | HttpError | RawStream) -> Reply:
+    """Raises Failure as the runtime's adapter would, or NotImplementedError."""
+    if isinstance(answer, HttpError):
+        raise _http_failure(answer)
+    if isinstance(answer, RawStream) or (answer.ending, answer.close) != ("complete", "eof"):
+        raise not_modelled("raw or damaged model streams")
+    usual = ("tool_use",) if answer.calls else ("end_turn", "max_tokens")
+    if answer.stop_reason not in (None, *usual):
+        raise not_modelled(f"the stop reason {answer.stop_reason!r} for this reply")
+    return answer
+
+
+def play(
+    reply: Reply,
+    request: ModelRequest,
+    serial: int,
+    content: list[Json],
+    emit: Callable[[Json], None],
+) -> Work[None]:
+    """Stream the reply. `content` grows as it goes, so that a cancel finds what was said."""
+    yield sleep(reply.delay)
+    pieces: list[tuple[Json, str, str]] = []
+    for kind, text in ("reasoning", reply.reasoning), ("text", reply.text):
+        block = {"type": kind, "text": ""}
+        pieces += [(block, "text", delta) for delta in _deltas(text)]
+    for number, call in enumerate(reply.calls, 1):
+        block = {"type": "tool-call", "id": f"call_{serial}_{number}", "name": call.name}
+        pieces.append((block | {"arguments": ""}, "arguments", call.raw_arguments))
+    for index, (block, field, delta) in enumerate(pieces):
+        if index:
+            yield sleep(reply.interval) if reply.interval else PAUSE
+        if not content or content[-1] is not block:
+            content.append(block)
+        block[field] += delta
+        if field == "text":
+            emit({"type": f"{block['type']}-delta", "text": delta})
+        else:
+            chunk = {"type": "tool-call-delta", "id": block["id"]}
+            emit(chunk | {"name": block["name"], "argumentsDelta": ""})
+            emit(chunk | {"argumentsDelta": delta})
+        request.sent_at.append(trio.current_time())
+        request.streaming.set()
+        if reply.hold and not index:
+            yield from until_set(reply.hold)
+    if reply.hold and not pieces:
+        yield from until_set(reply.hold)
+
+
+def check_content(reply: Reply, content: list[Json]) -> None:
+    if not content and reply.stop_reason != "max_tokens":
+        raise Failure("EMPTY_RESPONSE", "the model's reply was empty")
+    for call in reply.calls:
+        try:
+            is_object = isinstance(json.loads(call.raw_arguments), dict)
+        except ValueError:
+            is_object = False
+        if not is_object:
+            raise Failure("MALFORMED_RESPONSE", "the model's tool arguments are no JSON object")
+
+
+def _deltas(text: str | Sequence[str]) -> Sequence[str]:
+    return ([text] if text else []) if isinstance(text, str) else text
+
+
+def _http_failure(error: HttpError) -> Exception:
+    code = _CODES.get(error.status, "SERVER" if error.status >= 500 else f"HTTP_{error.status}")
+    if code not in ("AUTH", "QUOTA") and (word := _LOADED_WORDS.search(error.message)):
+        return not_modelled(f"what the runtime makes of {word[0]!r} in an HTTP error's message")
+    headers = {name.lower(): value for name, value in error.headers.items()}
+    wait = headers.get("retry-after", "0")
+    if not re.fullmatch(r"\d+(\.\d+)?", wait):
+        return not_modelled("a Retry-After header that is not a number of seconds")
+    return Failure(code, error.message, float(wait))
+
+
+def _message(event: Json) -> Json:
+    content = event["data"].get("message", event["data"])["content"]
+    if event["type"] == "tool/result":
+        content = [{"type": "tool_result", "content": content}]
+    elif event["type"] == "assistant/message":
+        content = [block for block in content if block["type"] == "text"]
+    return {"role": _ROLES[event["type"]], "content": content}

@@ -1,0 +1,278 @@
+"""One "process" of the fake: the stream, and the methods of the stock server and the bridge."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from .._trio.waiting import Bell
+from ..launch._options import DEFAULT_PROVIDER
+from ..sansio._framing import LineFramer, Oversized
+from ..sansio._peer import STOCK_VISION_ROUTE
+from ._dialects import encode_json
+from ._fake_agent import NEXT_STEP, NEXT_TURN, Agent, Stored
+from ._fake_model import Json, not_modelled
+from ._fake_tools import BUILT_IN
+from ._fake_work import Scheduler, Wait, Work
+
+if TYPE_CHECKING:
+    from ._fake import FakeRuntime
+
+
+class _Refusal(Exception):
+    """Becomes an error reply."""
+
+
+class Server(trio.abc.Stream):
+    """The client's end of the stream. The agents work while it is being read."""
+
+    def __init__(self, fake: FakeRuntime) -> None:
+        self.fake = fake
+        self.scheduler = Scheduler()
+        self.agents: dict[str, Agent] = {}
+        self.model = ""
+        self.tools: list[Json] = []
+        self.asks_approval = self.asks_before_tool = False
+        self._cwd: str | None = None
+        self._calls: dict[str, tuple[Agent, int, Json]] = {}
+        self._last_token = 0
+        self._framer = LineFramer()
+        self._output = bytearray()
+        self._bell = Bell()
+        self._exited = self._closed = False
+        self._methods: dict[str, Callable[[Json], Any]] = {
+            "initialize": self._initialize,
+            "session/prompt": self._prompt,
+            "session/resume": self._resume,
+            "session/wait": self._wait,
+            "session/working-directory/get": lambda params: {"cwd": self._open(params).stored.cwd},
+            "session/working-directory/set": self._change_directory,
+            "shutdown": self._shut_down,
+            "trio/hello": self._hello,
+        }
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        await self.wait_send_all_might_not_block()
+        for line in self._framer.feed(bytes(data)):
+            if not isinstance(line, Oversized) and not self._exited:
+                self._receive(line)
+        if self._exited:
+            self.exit()
+        self._bell.ring()
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await trio.lowlevel.checkpoint()
+        if self._closed:
+            raise trio.ClosedResourceError
+        if self._exited:
+            raise trio.BrokenResourceError from BrokenPipeError("the fake runtime is gone")
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        await trio.lowlevel.checkpoint()
+        while not (self._output or self._exited):
+            if self.scheduler.step():
+                await trio.lowlevel.checkpoint()
+            else:
+                with trio.move_on_at(self.scheduler.next_deadline):
+                    await self._bell.wait()
+        if self._closed:
+            raise trio.ClosedResourceError
+        data = bytes(self._output[:max_bytes])
+        del self._output[:max_bytes]
+        return data
+
+    async def aclose(self) -> None:
+        self._closed = True
+        self.exit()
+        await trio.lowlevel.checkpoint()
+
+    def exit(self) -> None:
+        """As a killed process: what it has written can still be read."""
+        self._exited = True
+        self.scheduler.close()
+        for agent in list(self.agents.values()):
+            self.release(agent)
+        self.fake._servers.discard(self)
+        self._bell.ring()
+
+    def notify(self, method: str, params: Json) -> None:
+        self._send({"method": method, "params": params})
+
+    def call(self, agent: Agent, kind: str, call: Json, answer: Json, **extra: str) -> None:
+        """Ask Python, and fill in `answer` when it has replied."""
+        token = self._last_token = self._last_token + 1
+        self._calls[f"req_{token}"] = agent, token, answer
+        params = {"sessionId": agent.id, "kind": kind, "token": token, "name": call["name"]}
+        params |= {"arguments": call["arguments"], **extra}
+        self._send({"id": f"req_{token}", "method": "trio/call", "params": params})
+
+    def abort_calls(self, agent: Agent) -> None:
+        for id, (caller, token, _) in list(self._calls.items()):
+            if caller is agent:
+                del self._calls[id]
+                self.notify("trio/abort", {"token": token})
+
+    def create(self, id: str, cwd: str, parent: Agent | None = None) -> Agent:
+        if id in self.fake._store:
+            raise _Refusal(f'session "{id}" already exists')
+        stored = self.fake._store[id] = Stored(id, cwd, parent.id if parent else None)
+        agent = self.agents[id] = Agent(self, stored, parent)
+        return agent
+
+    def release(self, agent: Agent) -> None:
+        del self.agents[agent.id]
+        agent.stored.is_open = False
+
+    def _send(self, body: Json) -> None:
+        self._output += encode_json({"jsonrpc": "2.0", **body}) + b"\n"
+
+    def _receive(self, line: bytes | bytearray) -> None:
+        try:
+            frame = json.loads(line)
+        except ValueError:
+            return  # The runtime drops it too.
+        match frame:
+            case {"id": id, "method": str(method)}:
+                self.scheduler.resume(self._serve(id, method, frame.get("params") or {}))
+            case {"id": str(id)} if id in self._calls:
+                refusal = {"ok": False, "text": frame.get("error", {}).get("message", "")}
+                self._calls.pop(id)[2].update(frame.get("result") or refusal)
+
+    def _serve(self, id: object, method: str, params: Json) -> Work[None]:
+        try:
+            if method not in self._methods:
+                raise _Refusal(f"unknown DeepSeek Harness SDK runtime method: {method}")
+            result = self._methods[method](params)
+            if inspect.isgenerator(result):
+                result = yield from result
+            self._send({"id": id} if result is None else {"id": id, "result": result})
+        except (_Refusal, NotImplementedError, KeyError, TypeError) as error:
+            if isinstance(error, NotImplementedError):
+                self.fake._note_failure(error)
+            bad_params = isinstance(error, KeyError | TypeError)
+            message = f"bad params for {method}: {error!r}" if bad_params else str(error)
+            self._send({"id": id, "error": {"code": -32603, "message": message}})
+
+    def _initialize(self, params: Json) -> Json:
+        if params["provider"] != DEFAULT_PROVIDER:
+            raise not_modelled(f"providers other than {DEFAULT_PROVIDER!r}")
+        self._cwd, self.model = params["cwd"], params["model"]
+        return {"serverInfo": {"name": "deepseek-harness-sdk-runtime", "version": "0.0.1"}}
+
+    def _open(self, params: Json) -> Agent:
+        if self._cwd is None:
+            raise _Refusal("SDK server is not initialized")
+        id, cwd = params["sessionId"], params.get("cwd")
+        agent = self.agents.get(id) or self.create(id, cwd or self._cwd)
+        if agent.parent:
+            raise not_modelled("talking to a running subagent")
+        if cwd and cwd != agent.stored.cwd:
+            raise _Refusal(f'session "{id}" has the workspace {agent.stored.cwd}, not {cwd}')
+        return agent
+
+    def _live(self, params: Json) -> Agent:
+        if (agent := self.agents.get(params["sessionId"])) is None:
+            raise _Refusal(f"unknown SDK session: {params['sessionId']}")
+        return agent
+
+    def _stored(self, params: Json) -> Stored:
+        if (stored := self.fake._store.get(params["sessionId"])) is None:
+            raise _Refusal(f'session "{params["sessionId"]}" not found')
+        return stored
+
+    def _prompt(self, params: Json) -> Json:
+        content = _content(params)
+        return {"messageId": self._open(params).receive(NEXT_TURN, content)}
+
+    def _resume(self, params: Json) -> Json:
+        stored = self._stored(params)
+        if stored.id in self.agents:
+            raise _Refusal(f"SDK session is already open or opening: {stored.id}")
+        if stored.is_open:
+            raise _Refusal(f'session "{stored.id}" is already owned by an active write handle')
+        self.agents[stored.id] = Agent(self, stored)
+        return {}
+
+    def _wait(self, params: Json) -> Work[Json]:
+        agent = self._live(params)
+        yield Wait(lambda: not agent.busy)
+        return {}
+
+    def _change_directory(self, params: Json) -> None:
+        raise not_modelled("changing the working directory")
+
+    def _shut_down(self, params: Json) -> Json:
+        for agent in list(self.agents.values()):
+            agent.stop()
+        self._exited = True
+        return {}
+
+    def _hello(self, params: Json) -> Json:
+        self.tools = self._checked(params["tools"])
+        self.asks_approval, self.asks_before_tool = params["approve"], params["before_tool"]
+        self._methods |= {
+            "trio/run/begin": self._begin,
+            "trio/run/end": self._end,
+            "trio/steer": self._steer,
+            "trio/session/create": self._create,
+            "trio/session/flush": self._flush,
+            "trio/session/resume": self._resume_and_clear,
+            "trio/session/list": self._list,
+            "trio/session/history": self._history,
+        }
+        features = ["cancel", "deltas", "tools", "approvals", "storage", "wait"]
+        sees_images = (DEFAULT_PROVIDER, self.model) == STOCK_VISION_ROUTE
+        return {"features": features + ["images"] * sees_images}
+
+    def _checked(self, tools: list[Json]) -> list[Json]:
+        taken = BUILT_IN | {tool["name"] for tool in self.tools}
+        for tool in tools:
+            if tool["name"] in taken:
+                raise _Refusal(f'the agent already has a tool named "{tool["name"]}"')
+        return tools
+
+    def _create(self, params: Json) -> None:
+        self._open(params)
+
+    def _flush(self, params: Json) -> None:
+        self._live(params)
+
+    def _begin(self, params: Json) -> None:
+        agent = self._open(params)
+        agent.tools, agent.deltas = self._checked(params["tools"]), params["deltas"]
+
+    def _steer(self, params: Json) -> None:
+        self._live(params).receive(NEXT_STEP, _content(params))
+
+    def _end(self, params: Json) -> None:
+        if agent := self.agents.get(params["sessionId"]):
+            agent.deltas = "none"
+            if params["cancel"] or params["release"]:
+                agent.stop()
+            if params["release"]:
+                self.release(agent)
+
+    def _resume_and_clear(self, params: Json) -> None:
+        if params["sessionId"] not in self.agents:
+            self._resume(params)
+            self._live(params).stop()
+
+    def _list(self, params: Json) -> list[Json]:
+        return [
+            {"id": s.id, "createdAt": s.created_at, "cwd": s.cwd, "parentId": s.parent_id}
+            for s in reversed(self.fake._store.values())
+        ]
+
+    def _history(self, params: Json) -> Json:
+        return {"events": self._stored(params).events[params["offset"] :], "more": False}
+
+
+def _content(params: Json) -> list[Json]:
+    blocks: list[Json] = params["contentBlocks"]
+    if any(block["type"] != "text" for block in blocks):
+        raise not_modelled("prompt blocks other than text")
+    return blocks

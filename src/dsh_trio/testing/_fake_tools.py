@@ -1,0 +1,120 @@
+"""The tool calls of one step of the fake: gate, approval, Python tools and subagents."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+from ._fake_model import Json, not_modelled, text_block
+from ._fake_work import Aborted, Wait, Work
+
+if TYPE_CHECKING:
+    from ._fake_agent import Agent
+
+BUILT_IN = frozenset(
+    "bash create_goal edit exit_plan_mode get_goal glob grep interrupt_agent job_kill job_list "  # noqa: SIM905
+    "job_output list_agents read read_image send_message skill subagent subagent_fork todo_write "
+    "update_goal web_fetch web_search workflow working_directory write".split()
+)
+_MAX_PARALLEL = 10
+
+
+def tool_result(call_id: str, ok: bool, text: str) -> Json:
+    content = [text_block(text if ok else f"Error: {text}")]
+    source = {"kind": "tool", "callId": call_id}
+    return {"message": {"role": "tool", "source": source, "content": content, "isError": not ok}}
+
+
+def run_calls(agent: Agent, calls: list[Json]) -> Work[bool]:
+    """Run the calls, report them in the model's order, and tell whether one ends the turn."""
+    agent.stored.unanswered_calls = [call["id"] for call in calls]
+    shared = {t["name"] for t in agent.server.tools + agent.tools if not t.get("rootOnly")}
+    shared.add("subagent")
+    waiting, concluded = list(calls), False
+    # The outcome of each started call, empty until it is known.
+    started: list[Json] = []
+
+    def announce() -> Json:
+        call = waiting.pop(0)
+        data = {"callId": call["id"], "name": call["name"], "arguments": call["arguments"]}
+        agent.emit("tool/call", data)
+        started.append({})
+        return call
+
+    def report() -> bool:
+        outcome = started.pop(0) or {"ok": False, "text": "the call was cancelled"}
+        call_id = agent.stored.unanswered_calls.pop(0)
+        agent.emit("tool/result", tool_result(call_id, outcome["ok"], outcome["text"]))
+        return bool(outcome.get("concludes"))
+
+    def drain(down_to: int) -> Work[None]:
+        nonlocal concluded
+        while len(started) > down_to:
+            yield Wait(lambda: started[0])
+            concluded |= report()
+
+    try:
+        while waiting:
+            is_shared = waiting[0]["name"] in shared
+            yield from drain(_MAX_PARALLEL - 1 if is_shared else 0)
+            call = announce()
+            yield from _start(agent, call, started[-1])
+            if not is_shared:
+                yield from drain(0)
+        yield from drain(0)
+    except (Aborted, NotImplementedError):
+        agent.server.abort_calls(agent)
+        while started or waiting:
+            if not started:
+                announce()
+            report()
+        raise
+    return concluded
+
+
+def _start(agent: Agent, call: Json, outcome: Json) -> Work[None]:
+    server, name, arguments = agent.server, call["name"], json.loads(call["arguments"])
+    if server.asks_before_tool:
+        verdict = yield from _ask(agent, "before_tool", call)
+        if not verdict["ok"]:
+            outcome.update(ok=False, text=verdict["text"])
+            return
+    if any(tool["name"] == name for tool in server.tools + agent.tools):
+        server.call(agent, "tool", call, outcome)
+    elif name not in BUILT_IN:
+        outcome.update(ok=False, text=f'unknown tool "{name}"')
+    elif name in server.fake.builtins:
+        if (yield from _is_approved(agent, call, arguments)):
+            outcome.update(server.fake._stand_in(name, arguments))
+        else:
+            outcome.update(ok=False, text="the escalation was rejected")
+    elif name == "subagent":
+        if agent.parent:
+            raise not_modelled("a subagent's own subagents")
+        if {key: type(value) for key, value in arguments.items()} != {
+            "description": str,
+            "prompt": str,
+        }:
+            raise not_modelled("subagent arguments other than the texts description and prompt")
+        outcome.update(ok=True, text=f"started subagent {agent.spawn(arguments['prompt'])}")
+    else:
+        raise not_modelled(f"the built-in tool {name!r} unless builtins= has a stand-in for it")
+
+
+def _is_approved(agent: Agent, call: Json, arguments: Json) -> Work[bool]:
+    if (mode := arguments.get("sandbox_permissions")) is None:
+        return True
+    if mode != "danger-full-access" or not arguments.get("justification"):
+        raise not_modelled("an escalation other than to danger-full-access, with a justification")
+    if agent.parent or not agent.server.asks_approval:
+        return False
+    reason = f"escalate sandbox to {mode}: {arguments['justification']}"
+    verdict = yield from _ask(agent, "approve", call, reason=reason)
+    return bool(verdict["ok"])
+
+
+def _ask(agent: Agent, kind: str, call: Json, **extra: str) -> Work[Json]:
+    answer: Json = {}
+    agent.server.call(agent, kind, call, answer, **extra)
+    yield Wait(lambda: answer)
+    return answer
