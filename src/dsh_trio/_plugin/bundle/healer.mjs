@@ -1,7 +1,9 @@
 // The Python healer as a child process: the `peer` that heal.mjs talks to.
 import { spawn } from 'node:child_process'
+import { readFileSync } from 'node:fs'
 import { JsonRpcLineTransport } from '@deepseek-ai/dsh-sdk-protocol'
 
+const COMMAND_FILE = new URL('healer.json', import.meta.url)
 const REPLY_TIMEOUT_MS = 10_000
 const KEPT_STDERR = 2000
 const SECRET_NAME = /KEY|TOKEN|SECRET|PASSWORD/i
@@ -10,22 +12,21 @@ const SECRET_NAME = /KEY|TOKEN|SECRET|PASSWORD/i
 export class HealerProcess {
   /** The last death, as `{cause, time}`. */
   failure = null
-  #argv
   #onReport
   #running = null
   #closed = false
 
-  constructor(argv, onReport) {
-    this.#argv = argv
+  constructor(onReport) {
     this.#onReport = onReport
   }
 
-  async request(method, params, signal) {
+  /** Takes no abort signal: a reply that the caller gave up on must still come, or we restart. */
+  async request(method, params) {
     if (this.#closed) throw new Error('the plugin was unloaded')
     const { transport, kill } = (this.#running ??= this.#start())
     const timer = setTimeout(kill, REPLY_TIMEOUT_MS, `did not answer in ${REPLY_TIMEOUT_MS / 1000} s`)
     try {
-      return await transport.request(method, params, signal)
+      return await transport.request(method, params)
     } finally {
       clearTimeout(timer)
     }
@@ -41,7 +42,8 @@ export class HealerProcess {
   }
 
   #start() {
-    const [python, ...args] = this.#argv
+    // Read at each start, so that `plugin add` mends a moved Python without a restart.
+    const [python, ...args] = JSON.parse(readFileSync(COMMAND_FILE, 'utf8')).command
     const env = Object.entries(process.env).filter(([name]) => !SECRET_NAME.test(name))
     // Its own session keeps the terminal's Ctrl-C for the runtime, which then closes us.
     const child = spawn(python, args, { env: Object.fromEntries(env), detached: true })
@@ -79,6 +81,6 @@ export class HealerProcess {
 }
 
 // The runtime's own logger prints nowhere by default, and stdout may carry a protocol.
-function log(message) {
+export function log(message) {
   process.stderr.write(`dsh-trio-heal: ${message}\n`)
 }

@@ -15,7 +15,7 @@ window.__ModuleLoader__.load({
       return {
         provider: String(rule?.provider ?? ''),
         models: [rule?.models ?? []].flat().join('\n'),
-        enabled: Boolean(rule?.enabled ?? true),
+        enabled: (rule?.enabled ?? true) === true,
         trust: String(rule?.trust ?? 'closed'),
       }
     }
@@ -28,6 +28,16 @@ window.__ModuleLoader__.load({
     function unwrap(response) {
       if (response.ok) return response.value
       throw Object.assign(new Error(response.error.message), { code: response.error.code })
+    }
+
+    async function call(name, params) {
+      const response = await fetch(`api/dsh-trio-heal/${name}`, {
+        method: 'POST',
+        headers: { 'content-type': 'application/json' },
+        body: JSON.stringify(params),
+      })
+      if (!response.ok) throw new Error(`HTTP ${response.status}`)
+      return response.json()
     }
 
     function useStatus(host) {
@@ -243,7 +253,6 @@ window.__ModuleLoader__.load({
 
     function connect(ctx) {
       const form = ctx.configForms.get(ROW)
-      const call = (method, params) => ctx.connection.rpc.call('/dsh-trio-heal', method, params).then(unwrap)
       return {
         subscribe: (listener) => form.subscribe(listener),
         snapshot: () => form.getSnapshot(),
@@ -267,7 +276,7 @@ window.__ModuleLoader__.load({
 
     return {
       inject: [
-        'slots', 'locale', 'configForms', 'connection',
+        'slots', 'locale', 'configForms',
         'remote', 'remote.settings', 'remote.session', 'remote.llm',
       ],
       apply(ctx) {
