@@ -66,7 +66,11 @@ export class Calls {
     })
     this.#ctx.on('approval/request', async ({ agent, toolName, callId, reason, signal }) => {
       const known = argumentsByCall.get(agent.session)?.get(callId)
-      const { ok } = await this.#ask('approve', { agent, name: toolName, arguments: known, signal }, reason)
+      const { ok } = await this.#ask(
+        'approve',
+        { agent, name: toolName, arguments: known, signal },
+        reason,
+      )
       return ok ? 'allowed-once' : 'rejected'
     })
   }

@@ -5,6 +5,7 @@ import { Calls } from './calls.mjs'
 import { installHeal } from './heal.mjs'
 import { Runs } from './runs.mjs'
 import { history, list, resume } from './sessions.mjs'
+import { takeShortcuts } from './shortcuts.mjs'
 
 export const name = 'dsh-trio-bridge'
 export const inject = ['agents', 'sessions', 'tools', 'llm']
@@ -30,7 +31,7 @@ export async function apply(ctx) {
 }
 
 function connect(ctx, server, stock, wishes) {
-  readLinesInLinearTime(server.transport)
+  takeShortcuts(ctx, server.transport)
   installHeal(ctx, server.transport)
   const runs = new Runs(ctx, server, new Calls(ctx, server.transport, wishes))
   return {
@@ -72,16 +73,4 @@ function perSessionQueue() {
     tails.set(sessionId, tail)
     return result
   }
-}
-
-/** The stock reader rescans its whole buffer for each chunk, so give it whole lines only. */
-function readLinesInLinearTime(transport) {
-  const { input, onData } = transport
-  if (!input?.listeners?.('data').includes(onData)) return
-  const partial = []
-  transport.onData = (chunk) => {
-    partial.push(typeof chunk === 'string' ? Buffer.from(chunk) : chunk)
-    if (partial.at(-1).includes(10)) onData(Buffer.concat(partial.splice(0)))
-  }
-  input.on('data', transport.onData).off('data', onData)
 }

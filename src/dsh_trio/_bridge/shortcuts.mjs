@@ -1,0 +1,64 @@
+// Ways around the runtime's slowest paths. Each checks that it applies, or steps aside.
+
+export function takeShortcuts(ctx, transport) {
+  readLinesInLinearTime(transport)
+  writeOncePerTick(transport)
+  readStateWithoutProxies(ctx.get('sessionProjections'))
+  lookUpServicesWithoutStackTraces(ctx.reflect?.constructor.handler)
+}
+
+/** The stock reader rescans its whole buffer for each chunk, so give it whole lines only. */
+function readLinesInLinearTime(transport) {
+  const { input, onData } = transport
+  if (!input?.listeners?.('data').includes(onData)) return
+  const partial = []
+  transport.onData = (chunk) => {
+    partial.push(typeof chunk === 'string' ? Buffer.from(chunk) : chunk)
+    if (partial.at(-1).includes(10)) onData(Buffer.concat(partial.splice(0)))
+  }
+  input.on('data', transport.onData).off('data', onData)
+}
+
+/** Each event is a system call that also wakes us, and they come in bursts. */
+function writeOncePerTick(transport) {
+  const { output, write } = transport
+  if (!output?.cork || !write) return
+  transport.write = (message) => {
+    if (!output.writableCorked) {
+      output.cork()
+      process.nextTick(() => output.uncork())
+    }
+    write.call(transport, message)
+  }
+}
+
+/** A service's `this` is a proxy that builds a context for each call, which these never use. */
+function readStateWithoutProxies(service) {
+  const plain = service?.[Symbol.for('cordis.original')]
+  const methods = ['stateOf', 'materializeCells', 'cellFor', 'buildCell', 'advanceCell']
+  const known = [...methods, 'registrations']
+  const isSelfContained = (name) =>
+    typeof plain?.[name] === 'function' &&
+    [...String(plain[name]).matchAll(/this\.?(\w*)/g)].every(([, used]) => known.includes(used))
+  if (methods.every(isSelfContained)) plain.stateOf = plain.stateOf.bind(plain)
+}
+
+/** Each look-up of a service builds an Error in case it fails, and its stack is the cost. */
+function lookUpServicesWithoutStackTraces(handler) {
+  const get = handler?.get
+  if (!String(get).includes('new Error(')) return
+  handler.get = (target, name, ctx) => {
+    if (typeof name === 'symbol' || name in target) return get(target, name, ctx)
+    const limit = Error.stackTraceLimit
+    Error.stackTraceLimit = 0
+    try {
+      return get(target, name, ctx)
+    } catch (error) {
+      Error.stackTraceLimit = limit
+      if (error instanceof Error) Error.captureStackTrace(error)
+      throw error
+    } finally {
+      Error.stackTraceLimit = limit
+    }
+  }
+}
