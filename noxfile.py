@@ -26,6 +26,9 @@ def lint(session):
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    programs = session.create_tmp()
+    session.run("python", "tools/doc_programs.py", programs)
+    session.run("mypy", programs, "examples")
     session.run("npx", "--yes", BIOME, "ci", "--error-on-warnings", external=True)
 
 

@@ -88,6 +88,7 @@ class Client:
         return await self._call(method, params, Any, timeout)
 
     async def notify(self, method: str, params: Any = None) -> None:
+        """Send a notification, and wait until it is written."""
         await trio.lowlevel.checkpoint_if_cancelled()
         self._check_open()
         self._dispatcher.connection.notify(method, params)

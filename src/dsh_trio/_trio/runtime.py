@@ -91,7 +91,8 @@ class Runtime:
         finally:
             if carrier is not None:
                 self.engine.receive_eof(TransportClosedError("the harness closed this runtime"))
-                await carrier.stop(patience)
+                with trio.CancelScope(shield=True):  # Even if a bug has crashed a pump.
+                    await carrier.stop(patience)
 
     def _connect(self, carrier: Carrier, nursery: trio.Nursery) -> None:
         settings = self._settings

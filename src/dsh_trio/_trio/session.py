@@ -138,6 +138,7 @@ class Session:
         return await self._ask(lambda engine: engine.history(self.id))
 
     async def get_working_directory(self) -> str:
+        """Where the session's commands run."""
         return await self._ask(lambda engine: engine.working_directory(self.id, cwd=self._cwd))
 
     async def set_working_directory(self, path: StrPath) -> str:
