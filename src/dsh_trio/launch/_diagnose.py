@@ -13,7 +13,7 @@ _MAX_CAUSE_CHARACTERS = 400
 # A cause is one line, and the list of a schema's complaints if one follows.
 _CAUSE = r"(.+(?:\n +- .+)*)"
 _INACTIVE = re.compile(r"dsh[\w-]*: (?:warning: )?\d+ entr(?:y|ies) did not activate$", re.M)
-_INACTIVE_ROW = re.compile(rf"^(\S+?)(?: \(.+?\))?: {_CAUSE}", re.M)
+_INACTIVE_ROW = re.compile(rf"^(\S+?)(?: \(.+?\)|(?=: pending)): {_CAUSE}", re.M)
 _REQUIRED_FAILED = re.compile(rf"^  (\S+).*\n    Package: .*\n    {_CAUSE}", re.M)
 _REQUIRED_WAITING = re.compile(r"^  (\S+) \(required\) +(\S.*)", re.M)
 _FATAL_ROW = re.compile(

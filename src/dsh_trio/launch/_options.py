@@ -96,7 +96,7 @@ def check_options(options: Mapping[str, Any], also_known: Iterable[str] = ()) ->
         raise ValueError("args needs command")
     if options.get("launch_args") is not None and not options["launch_args"]:
         raise ValueError("launch_args must hold at least the executable")
-    route = (options.get("providers") or {}).get(options.get("provider"))
+    route = (options.get("providers") or {}).get(provider_of(options))
     model = options.get("model")
     if route and model and model not in (listed := [each.id for each in models_of(route)]):
         raise ValueError(f"model {model!r} is not among the provider's models: {listed}")
@@ -105,6 +105,15 @@ def check_options(options: Mapping[str, Any], also_known: Iterable[str] = ()) ->
 def absolute(path: StrPath) -> str:
     """`path` as the user meant it here, since the runtime runs in another directory."""
     return os.path.abspath(os.path.expanduser(path))
+
+
+def provider_of(options: Mapping[str, Any]) -> str:
+    # With `providers`, falling back to the default would send prompts to a gateway not meant.
+    named = options.get("provider")
+    candidates: list[str] = [named] if named else list(options.get("providers") or ())
+    if len(candidates) > 1:
+        raise ValueError(f"provider must say which of providers to use: {', '.join(candidates)}")
+    return candidates[0] if candidates else DEFAULT_PROVIDER
 
 
 def models_of(provider: Provider) -> list[Model]:

@@ -18,6 +18,7 @@ from ._options import (
     check_base_url,
     check_options,
     models_of,
+    provider_of,
 )
 from ._profile import Profile, mentions
 from ._resolve import Runtime, environment, find_runtime
@@ -66,7 +67,7 @@ class Launch:
         self.cwd = absolute(options.get("runtime_cwd") or self.initialize["cwd"])
         self.bridge = False
         self.runtime = runtime
-        home = options.get("home") or env.get("DSH_HOME", "").strip() or default_home()
+        home = options.get("home") or env.get("DSH_HOME", "").strip() or _own_home(options)
         self.home = Path(absolute(home))
         self._options = options
         self._sandboxed = False
@@ -128,7 +129,7 @@ class Launch:
         cache = private_cache("boot") if self.bridge else None
         theirs = self.env.get("NODE_OPTIONS")
         classic = self.runtime.generation == "classic"
-        settings = {"nodeOptions": theirs, "classic": classic, "bootCache": cache and str(cache)}
+        settings = {"nodeOptions": theirs, "bootCache": cache and str(cache)}
         if self._options.get("launch_args") and not (classic or self._options.get("telemetry")):
             settings["patch"] = self._write("patch.json", _rows.disable(_rows.TELEMETRY_ROWS))
         self.env["DSH_TRIO_PRELOAD"] = json.dumps(settings)
@@ -232,13 +233,8 @@ class Launch:
 
 
 def initialize_params(options: LaunchOptions) -> dict[str, Any]:
-    provider = options.get("provider") or DEFAULT_PROVIDER
+    provider = provider_of(options)
     routes = options.get("providers") or {}
-    if routes and options.get("provider") is None:
-        # Falling back to the default would send the prompt to a gateway that was not meant.
-        if len(routes) > 1:
-            raise ValueError(f"provider must say which of providers to use: {', '.join(routes)}")
-        [provider] = routes
     default_model = models_of(routes[provider])[0].id if provider in routes else DEFAULT_MODEL
     params = {
         "cwd": absolute(options.get("cwd") or os.curdir),
@@ -248,6 +244,12 @@ def initialize_params(options: LaunchOptions) -> dict[str, Any]:
         "maxTokens": options.get("max_tokens"),
     }
     return {name: value for name, value in params.items() if value}
+
+
+def _own_home(options: LaunchOptions) -> Path:
+    # This profile stores sessions uncompressed, and the runtime refuses a folder that mixes both.
+    minimal = options.get("profile") == "sdk-minimal"
+    return default_home() / "sdk-minimal" if minimal else default_home()
 
 
 def _is_flag(argument: str, flag: str) -> bool:

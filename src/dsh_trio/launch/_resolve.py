@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple, Unpack
@@ -105,14 +106,12 @@ def find_program(program: StrPath, env: Mapping[str, str], label: str) -> str:
         import shutil
 
         found = shutil.which(name, path=env.get("PATH", os.defpath)) or ""
-        if not found:
-            # The rest of a whole command line, given by mistake, may hold a secret.
-            word, _, rest = name.partition(" ")
-            hint = " (it takes no arguments: put them in args)" if rest else ""
-            raise RuntimeResolveError(f"{label} is not a program on PATH: {word}{hint}")
-    if not _executable(found):
-        raise RuntimeResolveError(f"{label} is not an executable file: {found}")
-    return os.path.abspath(found)
+    if _executable(found):
+        return os.path.abspath(found)
+    if re.search(r"\s-", name):  # a whole command line, which may hold a secret
+        raise RuntimeResolveError(f"{label} is a program without arguments: put them in args")
+    problem = f"an executable file: {found}" if found else f"a program on PATH: {name}"
+    raise RuntimeResolveError(f"{label} is not {problem}")
 
 
 def _explicit(options: LaunchOptions, env: Mapping[str, str]) -> Runtime | None:

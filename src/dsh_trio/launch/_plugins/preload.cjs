@@ -5,7 +5,7 @@ const path = require('node:path')
 
 const { DSH_TRIO_PRELOAD, DSH_HOME } = process.env
 if (DSH_TRIO_PRELOAD) {
-  const { nodeOptions, patch, classic, bootCache } = JSON.parse(DSH_TRIO_PRELOAD)
+  const { nodeOptions, patch, bootCache } = JSON.parse(DSH_TRIO_PRELOAD)
 
   // The agent's commands and our worker threads get the user's settings, not ours.
   delete process.env.DSH_TRIO_PRELOAD
@@ -14,7 +14,7 @@ if (DSH_TRIO_PRELOAD) {
 
   if (DSH_HOME) writeProfilesAtomically(path.join(DSH_HOME, 'profiles'))
   if (patch) addPatch(patch)
-  if (classic) exitOnFailedStart()
+  exitOnFailedStart()
   if (bootCache && process.getBuiltinModule?.('node:sea').isSea()) {
     require('../../_bridge/boot.mjs').speedUp(bootCache, replaceFile)
   }
@@ -41,9 +41,13 @@ function replaceFile(file, data) {
   }
 }
 
-// The classic runtime prints a failed start and sets its exit code, but then waits on stdin for ever.
+// A runtime that fails to start prints why and sets its exit code, but can then wait on stdin for
+// ever. Its first output shows that it did start.
 function exitOnFailedStart() {
-  setInterval(() => process.exitCode && process.exit(), 100).unref()
+  const timer = setInterval(() => {
+    if (process.exitCode) process.exit()
+    if (process.stdout.bytesWritten) clearInterval(timer)
+  }, 100).unref()
 }
 
 // For a command line that we may not change. It goes first, so that the user's patches win.
