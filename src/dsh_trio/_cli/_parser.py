@@ -68,7 +68,7 @@ def _define_doctor(parser: argparse.ArgumentParser) -> None:
 
 def _define_runtime(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("action", choices=["install"], help="download, verify and print the path")
-    parser.add_argument("version", nargs="?", help="the runtime's version (default: our default)")
+    parser.add_argument("--version", help="the runtime's version (default: the one we use)")
 
 
 def _add_agent(parser: argparse.ArgumentParser) -> None:

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+import time
 from typing import Literal, TextIO
 
 Style = Literal["plain", "dim", "bold", "good", "warn", "bad"]
@@ -52,6 +53,10 @@ def one_line(text: str, width: int = 100) -> str:
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def local_time(unix_time: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(unix_time))
 
 
 def json_line(value: object) -> str:

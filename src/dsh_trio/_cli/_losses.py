@@ -1,0 +1,66 @@
+"""Which routes lose replies to a missing terminator, read from stored sessions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from dsh_trio.sansio._events import AssistantMessage, AttemptDiscarded, Event, Retry
+from dsh_trio.sansio._heal._report import lacks_terminator
+
+# An event's Unix time and sequence number. A forked session repeats both, and counts once.
+Stamp = tuple[float, int]
+
+
+@dataclass
+class Route:
+    losses: set[Stamp] = field(default_factory=set)
+    whole: set[Stamp] = field(default_factory=set)
+    """Replies that arrived at the first attempt. A lucky retry proves no repair."""
+
+    @property
+    def last_loss(self) -> float:
+        return max(self.losses)[0]
+
+    @property
+    def whole_since(self) -> int:
+        last = max(self.losses)
+        return sum(stamp > last for stamp in self.whole)
+
+
+class Losses:
+    def __init__(self) -> None:
+        self._routes: defaultdict[tuple[str, str], Route] = defaultdict(Route)
+
+    def routes(self) -> dict[tuple[str, str], Route]:
+        """By provider and model, those that have lost a reply."""
+        return {name: route for name, route in sorted(self._routes.items()) if route.losses}
+
+    def add(self, history: Iterable[Event]) -> None:
+        route, retrying = self._routes["unknown", "unknown"], False
+        for event in history:
+            match event:
+                case Event(type="request/header"):
+                    match event.data:
+                        case {"header": {"config": {"provider": str(name), "model": str(model)}}}:
+                            route = self._routes[name, model]
+                case Event(type="step/start"):
+                    retrying = False
+                case Retry():
+                    retrying = True
+                case AttemptDiscarded(code=str(code), message=str(message)):
+                    if lacks_terminator(code, message):
+                        route.losses.add(_stamp(event))
+                case AssistantMessage() if not retrying and _is_finished(event):
+                    route.whole.add(_stamp(event))
+
+
+def _is_finished(message: AssistantMessage) -> bool:
+    """A reply that was cancelled half-way is stored too."""
+    return not message.data.get("interrupted")
+
+
+def _stamp(event: Event) -> Stamp:
+    stored = event.params["event"]
+    return stored["time"] / 1000, stored["seq"]

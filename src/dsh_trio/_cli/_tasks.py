@@ -1,0 +1,133 @@
+"""The tasks file of a batch."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections import Counter
+from typing import Annotated, Any
+
+import msgspec
+
+from dsh_trio.sansio._prompt import content_blocks
+
+_MAX_PROBLEMS = 10
+_MAX_LINE_CHARACTERS = 256 << 20
+
+
+class Task(msgspec.Struct):
+    prompt: str | list[Any]
+    id: str | int | None = None
+    workspace: Annotated[str, msgspec.Meta(min_length=1)] | None = None
+    timeout: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    meta: Any = None
+
+
+def fingerprint(prompt: object, workspace: str | None, meta: object) -> str:
+    """What makes a task the same task. Neither its place in the file nor its timeout does."""
+    work = json.dumps([prompt, workspace, meta], sort_keys=True, allow_nan=False)
+    return hashlib.sha256(work.encode()).hexdigest()
+
+
+class TasksFile:
+    """Raises ValueError, with line numbers, unless every line is good."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.tasks: dict[str, Task] = {}
+        """By id as text, so that 7 and "7" are one id."""
+        self.fingerprints: dict[str, str] = {}
+        self._lines: dict[str, int] = {}
+        self._repeats: Counter[str] = Counter()
+        self._problems: list[str] = []
+        # A pipe, such as /dev/stdin, has no folder of its own.
+        is_file = os.path.isfile(path) and not path.startswith("/dev/")
+        self._folder = os.path.dirname(os.path.abspath(path)) if is_file else os.getcwd()
+        try:
+            self._read()
+        except OSError as error:
+            raise ValueError(f"cannot read {path}: {error.strerror}") from None
+        self._raise_problems()
+        if not self.tasks:
+            raise ValueError(f"{path} has no tasks")
+
+    def workspace_of(self, task: Task) -> str | None:
+        if task.workspace is None:
+            return None
+        return os.path.abspath(os.path.join(self._folder, os.path.expanduser(task.workspace)))
+
+    def check_workspaces(self, keys: list[str]) -> None:
+        """Only for the tasks still to run: a finished one's folder may be gone."""
+        for key in keys:
+            if (folder := self.workspace_of(self.tasks[key])) and not os.path.isdir(folder):
+                self._refuse(self._lines[key], f"the workspace is not a directory: {folder}")
+        self._raise_problems()
+
+    def _read(self) -> None:
+        with open(self.path, encoding="utf-8-sig", errors="surrogateescape") as file:
+            for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_CHARACTERS), ""), 1):
+                if len(line) == _MAX_LINE_CHARACTERS:
+                    self._refuse(number, f"it is longer than {_MAX_LINE_CHARACTERS >> 20} MiB")
+                    return
+                # Files that were joined with `cat` have a BOM at each seam.
+                if line := line.rstrip().lstrip("\ufeff"):
+                    try:
+                        self._add(_parse(line), number)
+                    except (TypeError, ValueError, RecursionError) as error:
+                        self._refuse(number, str(error))
+
+    def _add(self, task: Task, number: int) -> None:
+        mark = fingerprint(task.prompt, task.workspace, task.meta)
+        if task.id is None:
+            # From the content, not the line number, so that it survives edits to other lines.
+            self._repeats[mark] += 1
+            task.id = f"{mark[:16]}-{self._repeats[mark]}"
+        key = str(task.id)
+        if key in self.tasks:
+            raise ValueError(f"the id {task.id!r} is already used on line {self._lines[key]}")
+        self.tasks[key], self.fingerprints[key], self._lines[key] = task, mark, number
+
+    def _refuse(self, number: int, why: str) -> None:
+        self._problems.append(f"{self.path}, line {number}: {why}")
+        if len(self._problems) == _MAX_PROBLEMS:
+            self._problems.append("(later lines were not checked)")
+            self._raise_problems()
+
+    def _raise_problems(self) -> None:
+        if self._problems:
+            raise ValueError("\n".join(self._problems)) from None
+
+
+def _parse(line: str) -> Task:
+    try:
+        line.encode()
+    except UnicodeEncodeError:
+        raise ValueError("it is not UTF-8 text; save the file as UTF-8") from None
+    try:
+        fields = json.loads(line, object_pairs_hook=_unique_keys, parse_constant=_no_constant)
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        raise ValueError(f"each line must be one JSON object: {cause}") from None
+    if not isinstance(fields, dict):
+        raise ValueError('each line must be one JSON object, such as {"prompt": "Say hi."}')
+    # A misspelt "workspace" would otherwise let the agent loose in the wrong folder.
+    if unknown := [key for key in fields if key not in Task.__struct_fields__]:
+        known = ", ".join(Task.__struct_fields__)
+        raise ValueError(f"unknown key {unknown[0][:80]!r}; the keys are {known} (your own data)")
+    task = msgspec.convert(fields, Task)
+    if isinstance(task.id, str) and not task.id.strip():
+        raise ValueError("the id is empty")
+    content_blocks(task.prompt)
+    return task
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} is repeated")
+    return fields
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON; write null for a missing value")

@@ -1,0 +1,129 @@
+"""``dsh-trio batch``."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import trio
+
+from dsh_trio import Pool, open_pool
+from dsh_trio._cli._exit import FAILED, INTERRUPTED, OK
+from dsh_trio._cli._options import agent_options, apply_heal_flags, missing_key
+from dsh_trio._cli._outcome import Outcome, describe_usage
+from dsh_trio._cli._results import Results, open_results
+from dsh_trio._cli._screen import counted, note, one_line
+from dsh_trio._cli._tasks import Task, TasksFile
+from dsh_trio._errors import HarnessError, LaunchError
+from dsh_trio.launch import LaunchOptions
+
+_TASKS_PER_RUNTIME = 16
+
+
+def main(args: argparse.Namespace) -> int:
+    tasks = TasksFile(args.tasks)
+    options = agent_options(args, images=any(map(_has_image, tasks.tasks.values())))
+    with open_results(args.output, tasks, retry_failed=args.retry_failed) as results:
+        pending = [key for key in tasks.tasks if key not in results.statuses]
+        tasks.check_workspaces(pending)
+        try:
+            if pending:
+                trio.run(_run_all, args, options, tasks, pending, results)
+            else:
+                results.start()
+        except KeyboardInterrupt:
+            _summarise(args, tasks, results)
+            note("Stopped. Run the same command again to do the rest.", "plain")
+            return INTERRUPTED
+    _summarise(args, tasks, results)
+    if all(status == "ok" for status in results.statuses.values()):
+        return OK
+    note("Add --retry-failed to run the tasks that are not ok again.", "plain")
+    return FAILED
+
+
+async def _run_all(
+    args: argparse.Namespace,
+    options: LaunchOptions,
+    tasks: TasksFile,
+    pending: list[str],
+    results: Results,
+) -> None:
+    workers = min(args.concurrency, len(pending))
+    size = args.runtimes or min(math.ceil(workers / _TASKS_PER_RUNTIME), os.cpu_count() or 1)
+    queue = (tasks.tasks[key] for key in pending)
+
+    async def work() -> None:
+        for task in queue:
+            await pool.start()  # A restart after a crash is not this task's time.
+            started = trio.current_time()
+            outcome = await _run_one(pool, task, tasks.workspace_of(task), args.timeout)
+            if outcome.code == "MISSING_CREDENTIAL":  # No task can run, so none has failed.
+                raise ValueError(outcome.message if args.provider else missing_key(args))
+            seconds = round(trio.current_time() - started, 3)
+            results.add(task, {**outcome.record(), "seconds": seconds})
+            if outcome.code:
+                cause = one_line(f"{outcome.code}: {outcome.message}", 200)
+                note(f"[{outcome.status}] {one_line(str(task.id))}: {cause}", "warn")
+            advance()
+
+    async with open_pool(min(size, workers), **options) as pool:
+        apply_heal_flags(args, pool)
+        results.start()
+        if results.statuses:
+            note(f"{len(results.statuses):,} done earlier, {len(pending):,} to do")
+        with _progress(len(tasks.tasks), results) as advance:
+            try:
+                async with trio.open_nursery() as nursery:
+                    for _ in range(workers):
+                        nursery.start_soon(work)
+            except BaseExceptionGroup as group:
+                # What stops the whole batch, such as a full disk, strikes several workers alike.
+                raise group.exceptions[0] from None
+
+
+async def _run_one(pool: Pool, task: Task, workspace: str | None, timeout: float | None) -> Outcome:
+    outcome, seconds = Outcome(), task.timeout or timeout or math.inf
+    try:
+        with trio.move_on_after(seconds) as limit:
+            result = await pool.run(task.prompt, cwd=workspace, on_notification=outcome.count)
+            outcome.answered(result)
+        if limit.cancelled_caught:
+            outcome.timed_out(seconds)
+    except LaunchError:
+        raise
+    except (HarnessError, ValueError) as error:
+        outcome.failed(error)
+    return outcome
+
+
+@contextmanager
+def _progress(total: int, results: Results) -> Iterator[Callable[[], None]]:
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "{task.description}"
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        bar = progress.add_task("", total=total, completed=len(results.statuses))
+        yield lambda: progress.update(bar, advance=1, description=describe_usage(results.usage))
+
+
+def _summarise(args: argparse.Namespace, tasks: TasksFile, results: Results) -> None:
+    counts = Counter[str](results.statuses.values())
+    counts["not run"] = len(tasks.tasks) - len(results.statuses)
+    parts = ", ".join(f"{count:,} {status}" for status, count in counts.most_common() if count)
+    usage = describe_usage(results.usage)
+    note(f"{counted(len(tasks.tasks), 'task')}: {parts}; {usage}; see {args.output}", "plain")
+
+
+def _has_image(task: Task) -> bool:
+    blocks = task.prompt if isinstance(task.prompt, list) else ()
+    return any(isinstance(block, dict) and block["type"] == "image" for block in blocks)

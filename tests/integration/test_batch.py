@@ -1,0 +1,155 @@
+"""`dsh-trio batch` on the real runtime."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from dsh_trio.testing import Call, Gateway, HttpError, Reply
+from tests.support import echo, held
+
+COMMAND = [sys.executable, "-m", "dsh_trio", "batch", "tasks.jsonl", "-o", "results.jsonl"]
+
+
+@pytest.fixture(autouse=True)
+def user(isolated_environment, monkeypatch, gateway, workspace):
+    monkeypatch.setenv("DEEPSEEK_API_KEY", "scripted-key")
+    monkeypatch.setenv("DEEPSEEK_BASE_URL", gateway.url)
+    monkeypatch.chdir(workspace)
+
+
+def write_tasks(tasks):
+    Path("tasks.jsonl").write_text("".join(json.dumps(task) + "\n" for task in tasks))
+
+
+def named(*names):
+    return [{"id": name, "prompt": name} for name in names]
+
+
+def batch(*flags, code=0):
+    done = subprocess.run([*COMMAND, *flags], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (code, ""), done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stderr
+
+
+def results():
+    found = [json.loads(line) for line in Path("results.jsonl").read_bytes().splitlines()]
+    by_id = {result["id"]: result for result in found}
+    assert len(by_id) == len(found)
+    return by_id
+
+
+def statuses():
+    return {id: result["status"] for id, result in results().items()}
+
+
+@pytest.mark.timeout(400)
+def test_a_thousand_tasks_killed_half_way_end_with_one_result_each():
+    tasks = [{"id": number, "prompt": f"task {number}"} for number in range(1000)]
+    write_tasks(tasks)
+    half_way, asked = threading.Event(), []
+
+    def first_script(request):
+        if int(request.prompt.split()[1]) >= 500:
+            half_way.set()
+        return echo(request)
+
+    with Gateway(first_script, record=False) as first:
+        with subprocess.Popen([*COMMAND, "-j", "32", "--base-url", first.url]) as process:
+            reached = half_way.wait(180)
+            process.kill()
+        assert reached
+    whole_lines = Path("results.jsonl").read_bytes().split(b"\n")[:-1]
+    finished = {json.loads(line)["prompt"] for line in whole_lines}
+    assert 450 < len(finished) < 1000
+
+    write_tasks(reversed(tasks))
+    with Gateway(lambda r: asked.append(r.prompt) or echo(r), record=False) as second:
+        summary = batch("-j", "32", "--base-url", second.url)
+    assert sorted(asked) == sorted({task["prompt"] for task in tasks} - finished)
+    responses = {id: result["response"] for id, result in results().items()}
+    assert responses == {number: f"re: task {number}" for number in range(1000)}
+    assert "1,000 tasks: 1,000 ok; 11,000 tokens in, 7,000 out" in summary
+
+
+def test_failures_do_not_stop_the_rest_and_can_be_retried(gateway):
+    answers = {
+        "denied": HttpError(401),
+        "slow": held(),
+        "cut": Reply("H", stop_reason="max_tokens"),
+    }
+    gateway.script = lambda request: answers.get(request.prompt, "Fine.")
+    tasks = named("denied", "slow", "cut", "good")
+    tasks[1]["timeout"] = 0.5
+    tasks[3]["meta"] = {"label": [1]}
+    write_tasks(tasks)
+    assert "[failed] denied: AUTH" in batch(code=1)
+    assert statuses() == {"denied": "failed", "slow": "timeout", "cut": "truncated", "good": "ok"}
+    assert results()["slow"]["response"] is None
+    assert results()["good"]["meta"] == {"label": [1]}
+
+    gateway.script = echo
+    write_tasks([*named("denied", "slow", "cut"), tasks[3]])
+    batch(code=1)
+    batch("--retry-failed")
+    responses = [results()[task["id"]]["response"] for task in tasks]
+    assert responses == ["re: denied", "re: slow", "re: cut", "Fine."]
+
+
+def test_time_in_the_queue_does_not_count_against_a_task(gateway):
+    gateway.script = lambda request: held() if request.prompt == "stuck" else "Fine."
+    write_tasks(named("stuck", "queued"))
+    batch("-j", "1", "--timeout", "3", code=1)
+    assert statuses() == {"stuck": "timeout", "queued": "ok"}
+
+
+def test_a_tasks_workspace_is_its_sandbox(gateway, workspace):
+    def script(request):
+        if request.tool_results:
+            return request.tool_results[0]
+        command = f"echo {request.prompt} > own; echo x > ../escaped"
+        return Call("bash", {"description": "Write", "command": command})
+
+    gateway.script = script
+    for name in "ab":
+        (workspace / name).mkdir()
+    write_tasks([{"id": name, "prompt": name, "workspace": name} for name in "ab"])
+    batch()
+    assert [(workspace / name / "own").read_text() for name in "ab"] == ["a\n", "b\n"]
+    assert not (workspace / "escaped").exists()
+
+
+def test_a_bad_line_costs_no_model_call(gateway):
+    write_tasks([*named("a"), {"promt": "b"}, *named("a")])
+    assert [line.split(", line ")[1][0] for line in batch(code=2).splitlines()] == ["2", "3"]
+    assert not gateway.requests
+    assert not Path("results.jsonl").exists()
+
+
+def test_ctrl_c_keeps_what_is_done_and_a_second_batch_is_refused(gateway):
+    stuck = threading.Event()
+    gateway.script = lambda request: "Fine." if request.prompt == "a" else stuck.set() or held()
+    write_tasks(named("a", "b", "c"))
+    master, slave = os.openpty()
+    environment = os.environ | {"TERM": "xterm", "NO_COLOR": "1"}
+    with subprocess.Popen([*COMMAND, "-j", "1"], stderr=slave, env=environment) as process:
+        try:
+            assert stuck.wait(60)
+            assert "another batch is writing" in batch(code=1)
+        finally:
+            process.send_signal(signal.SIGINT)
+        shown = b""
+        while b"same command again" not in shown:
+            shown += os.read(master, 65536)
+    os.close(master)
+    os.close(slave)
+    assert process.returncode == 130
+    assert b"1/3" in shown
+    assert b"3 tasks: 2 not run, 1 ok" in shown
+    assert statuses() == {"a": "ok"}

@@ -1,0 +1,93 @@
+"""Misuse is refused before a runtime starts."""
+
+import io
+import subprocess
+import sys
+from typing import get_args
+
+import pytest
+
+from dsh_trio._cli import _parser, main
+from dsh_trio.launch._options import Api, PermissionMode
+from dsh_trio.sansio._heal._verdict import TRUST_LEVELS
+
+THIRD_PARTY = ["--api", "openai-completions", "--base-url", "http://127.0.0.1:1", "--model", "m"]
+
+
+@pytest.fixture(autouse=True)
+def no_runtime(monkeypatch, tmp_path):
+    monkeypatch.setenv("DSH_RUNTIME_BIN", str(tmp_path / "absent"))
+    monkeypatch.chdir(tmp_path)
+
+
+def test_choices_are_the_librarys():
+    ours = _parser.APIS, _parser.PERMISSION_MODES, _parser.TRUST_LEVELS
+    assert ours == (get_args(Api), get_args(PermissionMode), TRUST_LEVELS)
+
+
+@pytest.mark.parametrize(
+    "statement, unwanted",
+    [
+        ("from dsh_trio._cli import build_parser; build_parser().format_help()", "trio"),
+        ("import dsh_trio._cli.run", "dsh_trio.sansio"),
+    ],
+)
+def test_start_up_loads_nothing_heavy(statement, unwanted):
+    code = f"{statement}; import sys; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {unwanted, "rich", "msgspec", "yaml", "filelock"} & set(loaded)
+
+
+def test_a_missing_key_is_one_line(capsys):
+    assert main(["run", "Hi."]) == 2
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert "set DEEPSEEK_API_KEY" in err
+
+
+@pytest.mark.parametrize(
+    "arguments, stdin, cause",
+    [
+        ([" "], b"", "the prompt is empty"),
+        (["Review:", "-"], b"\n", "stdin is empty"),
+        ([], b"caf\xe9", "stdin is not UTF-8"),
+        (["Hi.", "--image", "absent.png"], b"", "cannot use absent.png as an image"),
+        (["Hi.", "--cwd", "absent"], b"", "not an existing directory"),
+        (["Hi.", *THIRD_PARTY], b"", "--api-key-env"),
+        (["Hi.", *THIRD_PARTY, "--api-key-env", "sk_secret"], b"", "no API key"),
+        (["Hi.", "--api-key-env", "sk-secret"], b"", "no API key"),
+        (["Hi.", "--provider", "gw", "--base-url", "http://127.0.0.1:1"], b"", "need --api"),
+        (["Hi.", "--heal", "--heal-rules", "rules.yml"], b"", "give only one"),
+    ],
+)
+def test_misuse_names_its_cause(monkeypatch, capsys, arguments, stdin, cause):
+    monkeypatch.setenv("DEEPSEEK_API_KEY", "sk-secret")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+    assert main(["run", *arguments]) == 2
+    err = capsys.readouterr().err
+    assert cause in err
+    assert "secret" not in err
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        (["--api-key", "sk-secret"], "DEEPSEEK_API_KEY"),
+        (["--api-key=sk-secret"], "DEEPSEEK_API_KEY"),
+        (["--timeout", "nan"], "seconds above 0"),
+        (["--max-tokens", "0"], "number above 0"),
+    ],
+)
+def test_bad_flags(capsys, flags, cause):
+    with pytest.raises(SystemExit, match="2"):
+        main(["run", "Hi.", *flags])
+    err = capsys.readouterr().err
+    assert cause in err
+    assert "secret" not in err
+
+
+def test_doctor_reports_a_missing_runtime_and_key(capsys):
+    assert main(["doctor"]) == 1
+    out = capsys.readouterr().out
+    assert "PROBLEM runtime   DSH_RUNTIME_BIN is not an executable file" in out
+    assert "PROBLEM key       DEEPSEEK_API_KEY is not set" in out
