@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 import pytest
 
@@ -35,10 +36,10 @@ def workspace(tmp_path: Path) -> Path:
 @pytest.fixture
 def harness_options(gateway: Gateway, workspace: Path, tmp_path: Path) -> HarnessOptions:
     """Options for the real runtime: `gateway` as its model, and its files in this test's folder."""
-    return HarnessOptions(cwd=workspace, home=tmp_path / "home", **gateway.options())
+    return cast(HarnessOptions, {**gateway.options(), "cwd": workspace, "home": tmp_path / "home"})
 
 
 @pytest.fixture
 def fake_options(fake_runtime: FakeRuntime, workspace: Path) -> HarnessOptions:
     """Options that put `fake_runtime` in the runtime's place."""
-    return HarnessOptions(cwd=workspace, **fake_runtime.options())
+    return {"connect": fake_runtime.connect, "cwd": workspace}
