@@ -161,10 +161,11 @@ class Launch:
         if providers := options.get("providers"):
             (changes if profile.has_base else rows).append(_rows.providers_row(providers, env))
         if not theirs and len(self.argv) == 1:
-            unneeded = [_rows.PROJECTION_CACHE_ROW]
+            idle = list(_rows.IDLE_ROWS)
             if not providers and self.initialize["provider"] == DEFAULT_PROVIDER:
-                unneeded.append(_rows.PROVIDERS_ROW)
-            disabled += profile.unused(unneeded)
+                idle.append(_rows.PROVIDERS_ROW)
+            if profile.can_spare(idle):
+                disabled += idle
         changes += _rows.disable(disabled)
         rows += [_rows.READY, _rows.PATCH_CHECK] if theirs else [_rows.READY]
         # Ours come first, so that the user's win, also those among `args`.

@@ -25,18 +25,19 @@ class Profile:
         """Whether it has the rows of `sdk`, among them the sandbox and third-party providers."""
         return _BASE_BUNDLE in self._bundles
 
-    def unused(self, rows: list[str]) -> list[str]:
-        """Those of `rows` that nothing in the home configures, and no added plugin could need."""
-        files = [*self._home.glob("*.y*ml"), *self._folder.glob("cordis.patch.yml")]
-        if self._bundles != _STOCK_BUNDLES or any(mentions(file, "insert") for file in files):
-            return []
-        return [row for row in rows if not any(mentions(file, row) for file in files)]
+    def can_spare(self, rows: list[str]) -> bool:
+        """Whether it is the stock `sdk`, and the home neither names `rows` nor adds a plugin."""
+        files = [*self._home.glob("*.y*ml"), self._folder / "cordis.patch.yml"]
+        return self._bundles == _STOCK_BUNDLES and not any(
+            mentions(file, "insert", *rows) for file in files
+        )
 
 
-def mentions(file: Path, word: str) -> bool:
-    """Whether a YAML file has `word` outside its comment lines."""
+def mentions(file: Path, *words: str) -> bool:
+    """Whether a YAML file has any of `words` outside its comment lines."""
     try:
-        lines = file.read_bytes().splitlines()
+        lines = file.read_text("utf-8", "replace").splitlines()
     except OSError:
         return False
-    return any(word.encode() in line for line in lines if not line.lstrip().startswith(b"#"))
+    text = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
+    return any(word in text for word in words)

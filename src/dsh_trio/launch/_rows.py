@@ -21,8 +21,16 @@ BRIDGE_FOLDER = Path(__file__).absolute().parent.parent / "_bridge"
 _PLUGINS = Path(__file__).absolute().parent / "_plugins"
 PRELOAD = _PLUGINS / "preload.cjs"
 PROVIDERS_ROW = "llm-pi-ai"
-# Only a cache, but each start reads all of it: one file for every session that was ever stored.
-PROJECTION_CACHE_ROW = "session-projection-cache"
+# Slow to start, and of no use to the stock `sdk` profile.
+IDLE_ROWS = (
+    # Only a cache, but each start reads all of it: a file for every session ever stored.
+    "session-projection-cache",
+    # The web page's remote API, which that profile has no server for.
+    "typert-loader",
+    "typert-gateway",
+    "remote-access",
+    "plugin-manager",
+)
 TELEMETRY_ROWS = (
     "session-log-deepseek",
     "plugin-package-inventory-deepseek",
