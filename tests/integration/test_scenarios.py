@@ -4,6 +4,7 @@ import os
 import re
 import signal
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import msgspec
 import pytest
@@ -20,6 +21,7 @@ PROSE = {
     r"Background subagent \S+ [^.]*\.(Its closing message:|It left no closing message\.)?": "<end>",
     r"(?s)Error: (.*rejected.*|.*requires approval.*)": "<not approved>",
     r"Error: (.*aborted.*|the call was cancelled)": "<cancelled>",
+    r"The tool call was interrupted.*|Error: the runtime crashed": "<crashed>",
     r".*(returned no content|reply was empty)": "<empty>",
     r".*(input is invalid JSON|expected a JSON object|no JSON object)": "<malformed>",
 }
@@ -129,6 +131,9 @@ async def answers(world, session):
     ]
     assert await world.run(session, ["One.", "Two."]) == "Grüße \U0001f600"
     assert await world.run(session, "More.") == "Cut"
+    world.model.script = [Reply(stop_reason="max_tokens"), Reply(reasoning="Only thought.")]
+    for _ in range(2):
+        assert await world.run(session, "Say nothing.") == ""
     world.note(await session.get_working_directory())
 
 
@@ -258,6 +263,52 @@ async def subagent_ends_while_its_parent_talks(world, session):
     assert await world.run(session, "Delegate.", on=release) == "Heard."
 
 
+async def subagent_fails(world, session):
+    child, waiting = held("Child"), held("Waiting")
+    script = delegating(replace(child, calls=[Call("nope")]), waiting)
+    is_second_step = lambda request: request.prompt == "child" and request.tool_results  # noqa: E731
+    world.model.script = lambda r: HttpError(401) if is_second_step(r) else script(r)
+
+    async def release(event):
+        if await at_text(event):
+            child.hold.set()
+        elif isinstance(event, dsh_trio.SubagentFinished):
+            waiting.hold.set()
+
+    assert await world.run(session, "Delegate.", on=release) == "Heard."
+
+
+async def cancel_with_a_subagent(world, session):
+    world.model.script = delegating(held("Child"))
+    async with session.stream("Delegate.", subagent_deltas=True) as run:
+        missing = {"Child", "idle"}
+        async for event in run:
+            missing -= {getattr(event, "text", None), getattr(event, "status", None)}
+            if not missing:
+                break
+    world.model.script = echo
+    assert await world.run(session, "Again.") == "re: Again."
+
+
+async def crash_in_a_tool(world, session):
+    async def crash(event):
+        if isinstance(event, dsh_trio.ToolCall):
+            await world.hanging.wait()
+            world.crash()
+
+    world.hanging = trio.Event()
+    world.model.script = [Call("hang"), "Resumed."]
+    assert await world.run(session, "First.", on=crash) == "crashed"
+    assert await world.run(session, "Second.") == "Resumed."
+    world.note_events(await session.history())
+
+
+async def nobody_approves(world, session):
+    escalation = bash("true", sandbox_permissions="danger-full-access", justification="Why not.")
+    world.model.script = [escalation, "Done."]
+    assert await world.run(session, "Escalate.") == "Done."
+
+
 async def crash_and_resume(world, session):
     async def crash(event):
         if await at_text(event):
@@ -309,16 +360,27 @@ async def stock_methods(world, session):
 
 
 SCENARIOS = {
-    True: [answers, failures, retries, tools, structured_output, steering, cancels],
+    True: [
+        answers,
+        failures,
+        retries,
+        tools,
+        structured_output,
+        steering,
+        cancels,
+        crash_in_a_tool,
+    ],
     "gated": [
         gate,
         approvals,
         subagent_ends_after_its_parent_rests,
         subagent_ends_while_its_parent_talks,
+        subagent_fails,
+        cancel_with_a_subagent,
         stored_sessions,
         crash_and_resume,
     ],
-    False: [answers, stock_methods, subagent_ends_after_its_parent_rests],
+    False: [answers, stock_methods, nobody_approves, subagent_ends_after_its_parent_rests],
 }
 
 
