@@ -74,7 +74,7 @@ class Dispatcher:
         except TransportClosedError as error:
             if self.connection.state is State.CLOSED:
                 # The reason may be further on in the messages that are being dispatched.
-                self.closed.then(reply.reject)
+                self.closed.when(reply.reject, reply.reject)
             else:
                 reply.reject(error)
             return reply

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from .._errors import (
     HarnessError,
+    JsonRpcError,
     LaunchError,
     ProtocolError,
     SessionNotFoundError,
@@ -29,8 +30,6 @@ from ._spec import RunSpec
 from ._stored import SessionInfo, list_sessions, read_history
 from ._tools import Tools, tools_by_name
 from ._tree import Tree
-
-T = TypeVar("T")
 
 
 class Hello(wire.Payload):
@@ -122,7 +121,7 @@ class Engine:
         def greet(_: object) -> Pending[None] | None:
             if not bridge:
                 return None
-            hello = self.dispatcher.request("trio/hello", wishes, Hello, "none")
+            hello = peer.request("trio/hello", wishes, Hello, "none")
             return hello.then(greeted, unanswered)
 
         return self.dispatcher.request("initialize", dict(initialize), limit="none").then(greet)
@@ -168,7 +167,7 @@ class Engine:
             raise SessionNotFoundError(-32603, f'session "{session_id}" not found')
 
         tree = self._tree(session_id)
-        return self._using(tree, tree.open().then(check))
+        return tree.keep_for(lambda: tree.open().then(check))
 
     def release(self, session_id: str) -> Pending[None]:
         """After its queued runs, stop and free the session in the runtime. It stays stored."""
@@ -178,7 +177,7 @@ class Engine:
 
         def start() -> None:
             ended = tree.end(cancel=False, release=True)
-            ended.then(lambda _: released.resolve(None), released.reject)
+            ended.when(lambda _: released.resolve(None), released.reject)
 
         tree.enqueue(start, released)
         return released
@@ -189,26 +188,30 @@ class Engine:
         """Read the session's working directory, or change it. `cwd` is as in RunSpec."""
         if cwd:
             self._peer.need_bridge("a session's own cwd=")
+        tree = self._tree(session_id)
 
         def create(_: bool) -> Pending[Any] | None:
-            return tree.request("trio/session/create", cwd=cwd) if cwd else None
+            return tree.request("trio/session/create", cwd=cwd).then(tree.opened) if cwd else None
 
         def ask(_: object) -> Pending[str]:
             verb, params = ("get", {}) if change_to is None else ("set", {"path": change_to})
-            tree.is_open = True  # The runtime creates the session for this, even if it then fails.
             method = f"session/working-directory/{verb}"
-            reply = self.dispatcher.request(method, {"sessionId": session_id, **params}, Directory)
-            return reply.then(lambda directory: directory.cwd, failed)
+            reply = tree.request(method, shape=Directory, limit="reply", **params)
+            return reply.then(answered, failed)
+
+        def answered(directory: Directory) -> str:
+            tree.opened(None)
+            return directory.cwd
 
         def failed(error: Exception) -> str:
             if is_unknown_method(error):
-                tree.is_open = opened.result()
                 raise UnsupportedError("a session's working directory needs runtime 0.2 or later")
+            # The runtime creates the session for this, even if it then fails.
+            if isinstance(error, JsonRpcError) and not error.message.endswith("already exists"):
+                tree.opened(None)
             raise error
 
-        tree = self._tree(session_id)
-        opened = tree.open()
-        return self._using(tree, opened.then(create).then(ask))
+        return tree.keep_for(lambda: tree.open().then(create).then(ask))
 
     def sessions(self, *, subagents: bool = False) -> Pending[list[SessionInfo]]:
         """The stored sessions, newest first."""
@@ -230,15 +233,12 @@ class Engine:
             self._trees[session_id] = self.dispatcher.router.owners[session_id] = tree
         return self._trees[session_id]
 
-    def _using(self, tree: Tree, work: Pending[T]) -> Pending[T]:
-        work.add_done_callback(tree.retire_if_unused)
-        return work
-
     def _forget(self, tree: Tree) -> None:
         if self._trees.get(tree.root) is tree:
             router = self.dispatcher.router
             del self._trees[tree.root], router.owners[tree.root]
-            router.lineage.forget_descendants(tree.root)
+            if tree.root not in router.lineage.parents:  # Else they are another root's too.
+                router.lineage.forget_descendants(tree.root)
 
     def _fail_runs(self) -> None:
         for tree in list(self._trees.values()):

@@ -40,7 +40,9 @@ WATCHED = frozenset(
 """The types that a run must decode as they arrive. All others are only kept."""
 
 GOOD_ENDINGS = ("completed", "max-tokens")
-_ESSENTIAL = ("assistant/message", "session.status", "turn/end")
+# Without these we cannot tell when the prompt's turn starts, or when and how the run ends.
+_NEEDED_TO_START = ("agent/inbox/spliced", "session.status", "turn/end")
+_NEEDED_TO_END = ("assistant/message", "goal/change", "session.status", "turn/end")
 
 
 class Interval:
@@ -68,10 +70,19 @@ class Interval:
         self._position: int | None = None
         self._prelude: list[tuple[Notification, Event]] = []
 
+    @property
+    def is_queued(self) -> bool:
+        """Whether the prompt waits in the agent's inbox."""
+        return self._message_id is not None and not (self.claimed or self.discarded)
+
     def expect(self, message_id: str) -> None:
         self._message_id, self._position = message_id, None
         self.claimed = self.rested = False
         self.ending = None
+
+    def close(self) -> None:
+        """What the session does from now on is not this run's."""
+        self._message_id, self.claimed = None, False
 
     def keep(self, notification: Notification) -> None:
         """Add a notification that has no bearing on the result."""
@@ -90,7 +101,8 @@ class Interval:
         """Add a watched notification. Raises ProtocolError if the answer cannot be known."""
         if self.claimed:
             self._credit(notification, event)
-        elif event.session_id == self.root:
+        elif event.session_id == self.root and self._message_id is not None:
+            _require_readable(event, _NEEDED_TO_START)
             self._await_claim(notification, event, root_was_running)
 
     def _await_claim(self, notification: Notification, event: Event, running: bool) -> None:
@@ -149,8 +161,8 @@ class Interval:
                 self.rested = True
             case HealRefused():
                 self.advice = event.advice
-            case UnknownEvent() if event.type in _ESSENTIAL:
-                raise ProtocolError(f"the runtime sent a {event.type} that we cannot read")
+            case _:
+                _require_readable(event, _NEEDED_TO_END)
 
     def _wants_deltas(self, session_id: str | None) -> bool:
         return self._deltas == "tree" or (self._deltas == "root" and session_id == self.root)
@@ -164,3 +176,8 @@ class Interval:
                     chunk = {"type": f"{kind}-delta", "text": text}
                     self.keep(local_event(session_id, DELTA, {"chunk": chunk}))
         self._streamed.discard(session_id)
+
+
+def _require_readable(event: Event, needed: tuple[str, ...]) -> None:
+    if isinstance(event, UnknownEvent) and event.type in needed:
+        raise ProtocolError(f"the runtime sent a {event.type} that we cannot read")

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
 from .._errors import ProtocolError, ToolError
-from ._json import dumps, loads
+from ._json import as_json, loads
 from ._messages import Request
 from ._pending import Pending
-from ._state import Phase
 from ._tools import OUTPUT_TOOL, Tool
 
 if TYPE_CHECKING:
@@ -80,8 +80,8 @@ class Job:
 
     def _as_json(self, value: Any) -> str:
         try:
-            return dumps(msgspec.to_builtins(value)).decode()
-        except (TypeError, ValueError) as error:
+            return as_json(msgspec.to_builtins(value))
+        except (TypeError, ValueError, RecursionError) as error:
             raise TypeError(f"tool {self.name!r} returned what is not JSON: {error}") from None
 
 
@@ -108,13 +108,22 @@ class Jobs:
         self.abort(call.token)
         self._open[call.token] = request, over
         run = tree.active if tree else None
-        if run and run.phase is Phase.STOPPING:
-            return  # An answer would let the model take another step; the abort follows.
+        owner = run if run and run.owns_calls_of(call.session_id) else None
 
         def answer(ok: bool, text: str, concludes: bool = False) -> None:
             if not over.done:
                 self._respond(call.token, ok, text, concludes)
 
+        def abort(error: Exception) -> None:
+            if tree:
+                tree.abort(error)
+            else:
+                answer(False, _REFUSED)
+
+        if run and (owner or run.stops_agent):
+            run.add_done_callback(partial(self._abort_call, call.token, over))
+            if run.stops_agent:
+                return  # An answer now would let the model take another step.
         try:
             if call.name == OUTPUT_TOOL and run and run.wants_output(call.session_id):
                 if call.kind != "tool":
@@ -123,24 +132,22 @@ class Jobs:
                     answer(True, "Accepted.", concludes=True)
                 return
             function, args, kwargs = self._bind(call, tree)
-            deliver = run.on_job if run and run.owns_calls_of(call.session_id) else None
-            if (deliver := deliver or self.on_job) is None:
+            if (deliver := (owner and owner.on_job) or self.on_job) is None:
                 raise ToolError(_REFUSED)
         except ToolError as error:
             answer(False, str(error))
-            return
-
-        def abort(error: Exception) -> None:
-            if tree:
-                tree.abort(error)
-            else:
-                answer(False, _REFUSED)
-
-        deliver(Job(call, function, args, kwargs, over, answer, abort))
+        except Exception as error:  # From a parameter's type, such as its __post_init__.
+            abort(error)
+        else:
+            deliver(Job(call, function, args, kwargs, over, answer, abort))
 
     def abort(self, token: int) -> None:
         if token in self._open:
             self._respond(token, False, "The call was cancelled.", False)
+
+    def _abort_call(self, token: int, over: Pending[None]) -> None:
+        if not over.done:
+            self.abort(token)
 
     def _bind(
         self, call: Call, tree: Tree | None

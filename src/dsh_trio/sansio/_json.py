@@ -20,14 +20,21 @@ _SURROGATE = re.compile(
 
 def dumps(value: Any) -> bytes:
     """Encode strictly: NaN and lone surrogates raise ValueError, unknown types TypeError."""
-    # msgspec would write NaN as null.
-    return json.dumps(
-        value,
-        allow_nan=False,
-        ensure_ascii=False,
-        separators=(",", ":"),
-        default=msgspec.to_builtins,
-    ).encode()
+    return as_json(value).encode()
+
+
+def as_json(value: Any) -> str:
+    try:
+        # msgspec would write NaN as null.
+        return json.dumps(
+            value,
+            allow_nan=False,
+            ensure_ascii=False,
+            separators=(",", ":"),
+            default=msgspec.to_builtins,
+        )
+    except RecursionError:
+        raise ValueError("the value is circular or nested too deeply") from None
 
 
 @cache

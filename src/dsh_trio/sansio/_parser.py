@@ -135,6 +135,8 @@ class Parser:
 
 
 def _classify(envelope: _Envelope, line: Frame) -> Message | None:
+    if envelope.jsonrpc is None:
+        return None  # A plugin's log line may well have an `id`, a `method` or an `error`.
     id, method = envelope.id, envelope.method
     if method is not None and id is not None:
         return Request(id, method, loads(envelope.params))
@@ -149,10 +151,8 @@ def _classify(envelope: _Envelope, line: Frame) -> Message | None:
         return _junk("an error that names no request", line) if failed else None
     if failed:
         return Response(id, _NULL, _rpc_error(envelope.error))
-    if len(envelope.result):
-        return Response(id, envelope.result)
     # JavaScript leaves out a result of `undefined`.
-    return Response(id, _NULL) if envelope.jsonrpc else None
+    return Response(id, envelope.result if len(envelope.result) else _NULL)
 
 
 def _rpc_error(raw: Raw) -> JsonRpcError:
@@ -179,7 +179,9 @@ def _junk(reason: str, line: Frame) -> Junk:
 
 
 def reread(frame: Frame) -> Notification:
-    """The notification that `frame` was accepted as before."""
+    """The notification that `frame` was accepted as before, or ProtocolError."""
     message = usual_notification(frame) or Parser().parse(frame)[-1]
-    assert isinstance(message, Notification)
+    if not isinstance(message, Notification):
+        # How deep JSON may nest depends on how deep the caller's stack is.
+        raise ProtocolError("the runtime sent an event that is nested too deeply")
     return message

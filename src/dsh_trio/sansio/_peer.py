@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
-from .._errors import HarnessError, TransportClosedError, UnsupportedError
-from ._dispatcher import Dispatcher
+from .._errors import HarnessError, JsonRpcError, TransportClosedError, UnsupportedError
+from ._dispatcher import Dispatcher, Limit
+from ._pending import Pending
 
 # Only the bridge can ask what a model takes. Without it, this is the one known to see images.
 STOCK_VISION_ROUTE = ("deepseek-official", "deepseek-flash")
@@ -26,6 +28,17 @@ class Peer:
         self.takes_images = False
         self.has_wait = True
         self.has_abandoned_work = False
+
+    def request(
+        self, method: str, params: Any, shape: Any = Any, limit: Limit = "reply"
+    ) -> Pending[Any]:
+        """A request made long after the user's call: params that cannot be sent fail it."""
+        try:
+            return self.dispatcher.request(method, params, shape, limit)
+        except (TypeError, ValueError) as error:
+            refused: Pending[Any] = Pending()
+            refused.reject(error)
+            return refused
 
     def need_bridge(self, feature: str) -> None:
         if not self.bridged:
@@ -51,6 +64,9 @@ class Peer:
             return TransportClosedError("the runtime must be restarted to stop a cancelled run")
         return None
 
-    def give_up(self, cause: Exception) -> None:
+    def stop_failed(self, cause: Exception) -> None:
+        # An error reply comes from saving, after the agent was stopped.
+        if isinstance(cause, JsonRpcError):
+            return
         message = f"the runtime was stopped because it did not confirm a cancel ({cause})"
         self.dispatcher.close(TransportClosedError(message))

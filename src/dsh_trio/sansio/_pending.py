@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 from .._errors import HarnessError
 
@@ -52,32 +53,42 @@ class Pending(Generic[T]):
             self.error = error
             self._settle()
 
+    def when(
+        self, on_value: Callable[[T], object], on_error: Callable[[Exception], object]
+    ) -> None:
+        """Call one of the two on settling. As nobody could hear of it, neither may raise."""
+        self.add_done_callback(
+            lambda: on_value(self._value) if self.error is None else on_error(self.error)
+        )
+
     def then(
         self,
         on_value: Callable[[T], U | Pending[U]],
         on_error: Callable[[Exception], U | Pending[U]] | None = None,
     ) -> Pending[U]:
-        """What the handler gives, once this has settled. An unhandled error passes through."""
+        """What the handler gives, once this has settled. An unhandled error passes through.
+
+        A handler fails the result by raising a HarnessError, or the error that it was given.
+        Any other exception is a bug: it fails the result and is raised to whoever settled this.
+        """
         following: Pending[U] = Pending()
 
-        def go_on() -> None:
+        def go_on(handler: Callable[[Any], U | Pending[U]], argument: object) -> None:
             try:
-                if self.error is None:
-                    outcome = on_value(self._value)
-                elif on_error is not None:
-                    outcome = on_error(self.error)
-                else:
-                    following.reject(self.error)
-                    return
-            except (HarnessError, ValueError) as error:
+                outcome = handler(argument)
+            except Exception as error:
                 following.reject(error)
-                return
+                if isinstance(error, HarnessError) or error is self.error:
+                    return
+                raise
             if isinstance(outcome, Pending):
-                outcome.then(following.resolve, following.reject)
+                outcome.when(following.resolve, following.reject)
             else:
                 following.resolve(outcome)
 
-        self.add_done_callback(go_on)
+        self.when(
+            partial(go_on, on_value), partial(go_on, on_error) if on_error else following.reject
+        )
         return following
 
     def _settle(self) -> None:

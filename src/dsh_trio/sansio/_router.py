@@ -16,7 +16,8 @@ class Owner(Protocol):
     def observe(self, notification: Notification) -> bool:
         """Return whether it was expected."""
 
-    def lose_frame(self, error: Exception) -> None: ...
+    def lose_frame(self, error: Exception) -> bool:
+        """Return whether anyone was waiting for frames."""
 
 
 class Router:
@@ -69,9 +70,8 @@ class Router:
         owners = [self.owners[id] for id in self.lineage.ancestry(session_id) if id in self.owners]
         for feed in feeds:
             feed.close(error)
-        for owner in owners:
-            owner.lose_frame(error)
-        if not feeds and not owners:
+        expected = [owner.lose_frame(error) for owner in owners]
+        if not feeds and not any(expected):
             self.unmatched.fail(error)
 
     def close(self, error: Exception) -> None:

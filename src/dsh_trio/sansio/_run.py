@@ -13,6 +13,7 @@ from .._errors import (
     UnsupportedError,
 )
 from ._dispatcher import Limit
+from ._events import TurnEnded
 from ._feed import Feed
 from ._interval import GOOD_ENDINGS, Interval
 from ._jobs import Job
@@ -54,6 +55,7 @@ class Run(Pending[RunResult[Any]]):
         self._peer = tree.peer
         self._output = OutputTries(spec.output) if spec.output else None
         self._steers = 0
+        self._doubted: TurnEnded | None = None
 
     def cancel(self) -> None:
         """Stop the agent. The run fails with TurnError `CANCELLED` once that is confirmed."""
@@ -68,14 +70,20 @@ class Run(Pending[RunResult[Any]]):
         if self.phase in (Phase.QUEUED, Phase.SAVING) or self._peer.dispatcher.closed.done:
             self._finish(error)
         elif not self._peer.bridged:
-            if sent and not self._tree.at_rest:
+            # A prompt that is left in the inbox would run ahead of the next one.
+            if sent and (self.interval.is_queued or not self._tree.at_rest):
                 self._peer.abandon_work()
             self._finish(error)
         else:
             self._advance(Step.STOP)
-            self._end(cancel=sent, limit="grace").then(
+            self._end(cancel=sent, limit="grace").when(
                 lambda _: self._finish(error), lambda cause: self._give_up(error, cause)
             )
+
+    def fail_if_working(self, error: Exception) -> None:
+        """For trouble that cannot touch a run before its prompt, or once it has its answer."""
+        if self.phase is Phase.WORKING:
+            self.fail(error)
 
     def steer(self, prompt: Prompt) -> Pending[None]:
         """Add input that the model sees at its next step."""
@@ -117,13 +125,20 @@ class Run(Pending[RunResult[Any]]):
         elif not interval.claimed:
             # After an aborted turn the agent goes idle, and then wakes for what came meanwhile.
             if interval.ending is None or interval.ending.reason != "aborted":
-                self.fail(self._failure("an earlier turn failed, so the prompt did not run: "))
+                self._fail_stranded()
+            elif self._doubted is not interval.ending:
+                self._expect_wake(interval.ending)
         elif interval.failure or interval.ending is None:
             # Without the bridge, waiting for subagents is kinder than restarting the runtime.
             if self._peer.bridged or self.spec.until == "idle" or tree.at_rest:
                 self.fail(self._failure())
         elif self.spec.until == "idle" or tree.at_rest:
             self._conclude(interval.ending.reason)
+
+    @property
+    def stops_agent(self) -> bool:
+        """Whether the runtime has been asked to stop, and has yet to confirm."""
+        return self.phase is Phase.STOPPING and self.prompted.done
 
     def owns_calls_of(self, session_id: str) -> bool:
         """Whether a call from this session ends with the run at the latest."""
@@ -158,13 +173,13 @@ class Run(Pending[RunResult[Any]]):
         begun = self._tree.request(
             "trio/run/begin", tools=tools, deltas=self._deltas, cwd=self.spec.cwd
         )
+        begun.when(self._tree.opened, lambda _: None)
         self._when(begun, lambda _: self._prompt(blocks))
 
     def _prompt(self, blocks: list[dict[str, str]]) -> None:
-        try:
-            receipt = self._tree.prompt(blocks, self.interval)
-        except ValueError as error:
-            self.fail(error)
+        receipt = self._tree.prompt(blocks, self.interval)
+        if receipt.error is not None:  # Refused at once, so it was never sent.
+            self.fail(receipt.error)
             return
         self._advance(Step.PROMPT)
         self.prompted.resolve(None)
@@ -174,16 +189,36 @@ class Run(Pending[RunResult[Any]]):
         output = self._output
         if reason not in GOOD_ENDINGS:
             self.fail(self._failure())
-        elif output and not output.close_turn(self.interval.turns, self.interval.text):
-            if output.exhausted:
-                self._fail_output(output)
-            else:
-                reminder = f"{output.problem} {output.tool.INSTRUCTION}"
-                self._prompt([{"type": "text", "text": reminder}])
-        else:
+        elif output is None or self._has_output(output):
             self._advance(Step.SETTLE)
+            self.interval.close()
             saved = self._end(cancel=False, limit="reply") if self._peer.bridged else Pending.of(0)
             self._when(saved, lambda _: self._finish(None))
+
+    def _has_output(self, output: OutputTries) -> bool:
+        """If not, ask the model again or fail."""
+        try:
+            if output.close_turn(self.interval.turns, self.interval.text):
+                return True
+        except Exception as error:  # From the caller's type, such as its __post_init__.
+            self.fail(error)
+            return False
+        if output.exhausted:
+            self._fail_output(output)
+        else:
+            self._prompt([{"type": "text", "text": f"{output.problem} {output.tool.INSTRUCTION}"}])
+        return False
+
+    def _expect_wake(self, aborted: TurnEnded) -> None:
+        """The agent wakes at once or never, so any reply to this comes after the wake."""
+
+        def answered() -> None:
+            still_idle = self.interval.ending is aborted and not self._tree.running
+            if self.phase is Phase.WORKING and still_idle:
+                self._fail_stranded()
+
+        self._doubted = aborted
+        self._tree.request("session/wait", limit="none").add_done_callback(answered)
 
     def _end(self, *, cancel: bool, limit: Limit) -> Pending[Any]:
         return self._tree.end(cancel=cancel, release=self.spec.release, limit=limit)
@@ -191,7 +226,7 @@ class Run(Pending[RunResult[Any]]):
     def _when(self, pending: Pending[T], go_on: Callable[[T], None]) -> None:
         """Go on after `pending`, unless the run has left its present phase by then."""
         phase = self.phase
-        pending.then(
+        pending.when(
             lambda value: go_on(value) if self.phase is phase else None,
             lambda error: self.fail(self._explain(error)) if self.phase is phase else None,
         )
@@ -205,14 +240,12 @@ class Run(Pending[RunResult[Any]]):
         return error
 
     def _give_up(self, error: Exception, cause: Exception) -> None:
-        # An error reply comes from saving, after the agent was stopped; the first error wins.
-        if not isinstance(cause, JsonRpcError):
-            self._peer.give_up(cause)
-        self._finish(error)
+        self._peer.stop_failed(cause)
+        self._finish(error)  # The first error wins.
 
     def _finish(self, error: Exception | None) -> None:
         self._advance(Step.FINISH)
-        self.interval.claimed = False
+        self.interval.close()
         self.feed.close()
         if error is None:
             self.resolve(self._result())
@@ -222,6 +255,9 @@ class Run(Pending[RunResult[Any]]):
 
     def _advance(self, step: Step) -> None:
         self.phase = RUN_TRANSITIONS[self.phase][step]
+
+    def _fail_stranded(self) -> None:
+        self.fail(self._failure("an earlier turn failed, so the prompt did not run: "))
 
     def _fail_output(self, output: OutputTries) -> None:
         message = f"the model gave no valid output in {MAX_TRIES} tries. {output.problem}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec import Raw, Struct
 
+from .._errors import ProtocolError
 from ._dispatcher import Dispatcher
 from ._events import Event
 from ._json import dumps
@@ -43,6 +44,8 @@ def read_history(dispatcher: Dispatcher, session_id: str) -> Pending[list[Event]
         return dispatcher.request("trio/session/history", params, _Page).then(add)
 
     def add(page: _Page) -> list[Event] | Pending[list[Event]]:
+        if page.more and not page.events:
+            raise ProtocolError("the runtime sent an empty page of history")
         events.extend(reread(b"".join((head, raw, b"}}"))).decode() for raw in page.events)
         return fetch() if page.more else events
 

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from types import SimpleNamespace
 from typing import Annotated, Any, get_type_hints
 
 import msgspec
 
 from .._errors import ToolError
+from ._json import dumps, repair
 
 OUTPUT_TOOL = "submit_output"
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -44,15 +48,15 @@ class Tool:
                 f"{self.name!r} cannot name a tool: use up to 64 ASCII letters, digits, '_' or '-',"
                 f" other than {OUTPUT_TOOL!r}; Tool(function, name=...) sets the name"
             )
-        doc = docstring_parser.parse(inspect.getdoc(source) or "")
+        routine = _routine(source)
+        doc = docstring_parser.parse(inspect.getdoc(source) or _own_doc(routine))
         notes = {param.arg_name: param.description for param in doc.params}
         # What a partial binds is the caller's choice, so the model must not override it.
         parameters = [
             p for p in inspect.signature(function).parameters.values() if p.name not in bound
         ]
         try:
-            hints = _hints(source)
-            fields = [_field(p, hints.get(p.name, Any), notes.get(p.name)) for p in parameters]
+            fields = [_field(p, _hint(p, routine), notes.get(p.name)) for p in parameters]
             arguments = msgspec.defstruct(
                 "Arguments", fields, kw_only=True, forbid_unknown_fields=True
             )
@@ -66,6 +70,7 @@ class Tool:
             "description": description or (doc.description or "").strip() or self.name,
             "parameters": schema,
         }
+        _check_sendable(self.spec, f"tool {self.name!r}")
 
     def bind(self, arguments: str) -> tuple[list[Any], dict[str, Any]]:
         """Validated positional and keyword arguments, or a ToolError for the model."""
@@ -106,6 +111,7 @@ class OutputTool:
             "parameters": schema,
             "rootOnly": True,
         }
+        _check_sendable(self.spec, f"output={type!r}")
 
     def read(self, arguments: str) -> Any:
         """The validated value, or a ToolError that tells the model what was wrong."""
@@ -141,29 +147,62 @@ def object_schema(type: Any) -> dict[str, Any]:
     return schema | ({"$defs": recursive} if recursive else {})
 
 
-def _hints(source: Any) -> dict[str, Any]:
+def _routine(source: Any) -> Any:
+    """The function whose scope the annotations were written in."""
+    source = inspect.unwrap(source)
     if inspect.isclass(source):
-        source = source.__init__
-    elif not inspect.isroutine(source):
-        source = source.__call__
-    return get_type_hints(source, include_extras=True)
+        return inspect.unwrap(source.__init__)
+    return source if inspect.isroutine(source) else inspect.unwrap(source.__call__)
+
+
+def _own_doc(routine: Any) -> str:
+    return inspect.cleandoc(routine.__doc__ or "") if hasattr(routine, "__code__") else ""
+
+
+def _hint(parameter: inspect.Parameter, routine: Any) -> Any:
+    """One at a time, as the others may name what is imported only for type checking."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    enclosing = {}
+    for index, cell in enumerate(getattr(routine, "__closure__", None) or ()):
+        with suppress(ValueError):  # Not assigned yet.
+            enclosing[routine.__code__.co_freevars[index]] = cell.cell_contents
+    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    scope = getattr(routine, "__globals__", {})
+    try:
+        return get_type_hints(holder, scope, enclosing, include_extras=True)["hint"]
+    except NameError as error:
+        raise TypeError(
+            f"the type of {parameter.name!r} is unknown at run time ({error}); "
+            "define or import it at the top of the module"
+        ) from None
+
+
+def _check_sendable(spec: dict[str, Any], what: str) -> None:
+    try:
+        dumps(spec)
+    except ValueError as error:
+        raise ValueError(f"{what} cannot be described in JSON: {error}") from None
 
 
 def _field(parameter: inspect.Parameter, hint: Any, note: str | None) -> tuple[Any, ...]:
     if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
         raise TypeError(f"the model cannot fill {parameter}; name each parameter")
-    if note:
+    # Other tool libraries read Annotated[str, "the city"] as a description.
+    texts = [item for item in getattr(hint, "__metadata__", ()) if isinstance(item, str)]
+    if note := " ".join(texts) or note:
         hint = Annotated[hint, msgspec.Meta(description=note)]
     default = parameter.default
     if default is parameter.empty:
         return parameter.name, hint
-    if default is None or isinstance(default, bool | int | str):
+    is_finite = isinstance(default, float) and math.isfinite(default)
+    if default is None or is_finite or isinstance(default, bool | int | str):
         return parameter.name, hint, default
     return parameter.name, hint, msgspec.field(default_factory=lambda: default)
 
 
 def _validate(decoder: msgspec.json.Decoder[Any], text: str, what: str) -> Any:
     try:
-        return decoder.decode(text)
+        return decoder.decode(repair(text.encode()))
     except (ValueError, RecursionError) as error:
         raise ToolError(f"Invalid {what}: {error}") from None

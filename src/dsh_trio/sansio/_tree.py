@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from .._errors import JsonRpcError, ProtocolError, SessionNotFoundError
 from . import _payloads as wire
 from ._decode import read_data
-from ._dispatcher import Limit, Reply, is_unknown_method
+from ._dispatcher import Limit, is_unknown_method
 from ._events import (
     Event,
     GoalChanged,
     StatusChanged,
-    SubagentFinished,
     SubagentStarted,
     TurnEnded,
     UnknownEvent,
@@ -25,7 +24,10 @@ from ._messages import Notification
 from ._peer import Peer
 from ._pending import Pending
 from ._run import Run
+from ._state import Phase
 from ._tools import Tool
+
+T = TypeVar("T")
 
 
 class Receipt(wire.Payload):
@@ -50,6 +52,7 @@ class Tree:
         self._external: set[str] = set()
         self._goal_armed = False
         self._asking = False
+        self._users = 0
 
     @property
     def at_rest(self) -> bool:
@@ -62,10 +65,20 @@ class Tree:
 
     def request(
         self, method: str, *, shape: Any = Any, limit: Limit = "reply", **params: Any
-    ) -> Reply[Any]:
-        return self.peer.dispatcher.request(
-            method, {"sessionId": self.root, **params}, shape, limit
-        )
+    ) -> Pending[Any]:
+        return self.peer.request(method, {"sessionId": self.root, **params}, shape, limit)
+
+    def keep_for(self, start: Callable[[], Pending[T]]) -> Pending[T]:
+        """Start work that takes no turn, and keep this tree from retiring until it is done."""
+
+        def done() -> None:
+            self._users -= 1
+            self._retire_if_unused()
+
+        self._users += 1
+        work = start()
+        work.add_done_callback(done)
+        return work
 
     def enqueue(self, start: Callable[[], object], outcome: Pending[Any]) -> None:
         """Call `start` when all that is ahead has ended, unless `outcome` has settled by then."""
@@ -85,13 +98,21 @@ class Tree:
             return Pending.of(True)
         if self._opening is None or self._opening.done:
             method = "trio/session/resume" if self.peer.bridged else "session/resume"
-            self._opening = self.request(method).then(self._opened, self._not_opened)
+            self._opening = self.keep_for(
+                lambda: self.request(method).then(self.opened, self._not_opened)
+            )
         return self._opening
+
+    def opened(self, _: object) -> bool:
+        self.is_open = True
+        return True
 
     def prompt(self, blocks: list[dict[str, str]], interval: Interval) -> Pending[None]:
         reply = self.request("session/prompt", shape=Receipt, contentBlocks=blocks)
+        if reply.error is not None:
+            return reply
         # The receipt comes before the reply that names it, so hold events until then.
-        held = self._held = self._held or []
+        held = self._held = []
         sent: Pending[None] = Pending()
 
         def answered() -> None:
@@ -131,15 +152,18 @@ class Tree:
         return reply
 
     def abort(self, error: Exception) -> None:
-        if self.active:
+        """A call into Python failed: stop the agent, and fail the run that it works for."""
+        if self.active and self.active.phase is Phase.WORKING:
             self.active.fail(error)
-        else:
-            self.end(cancel=True, release=False)
+        elif not (self.active and self.active.stops_agent):
+            stopped = self.end(cancel=True, release=False, limit="grace")
+            stopped.when(lambda _: None, self.peer.stop_failed)
 
-    def lose_frame(self, error: Exception) -> None:
-        if self.active:
-            self.running = True  # The lost frame may have said so.
-            self.active.fail(error)
+    def lose_frame(self, error: Exception) -> bool:
+        self.running = True  # The lost frame may have said so.
+        if run := self.active:
+            run.fail_if_working(error)
+        return run is not None
 
     def observe(self, notification: Notification) -> bool:
         run = self.active
@@ -149,10 +173,10 @@ class Tree:
             self._watch(notification)
         elif run is not None:
             run.interval.keep(notification)
-        return self._busy or run is not None or self._is_opening
+        return run is not None or self._busy or self._is_opening
 
-    def retire_if_unused(self) -> None:
-        if not (self.is_open or self._busy or self._queue or self._is_opening):
+    def _retire_if_unused(self) -> None:
+        if not (self.is_open or self._busy or self._queue or self._users):
             self._on_unused(self)
 
     @property
@@ -168,8 +192,8 @@ class Tree:
             except ProtocolError as error:
                 run.fail(error)
             run.check()
-            if isinstance(event, StatusChanged | SubagentFinished) and run is self.active:
-                self._ask_if_stuck(run)
+            if event.type in ("session.status", "subagent.finished"):
+                self._ask_if_stuck()
 
     def _track(self, event: Event) -> None:
         session_id = event.session_id or ""
@@ -179,7 +203,7 @@ class Tree:
                 self.running = status != "idle"
             case SubagentStarted() | StatusChanged(status="running") if not is_root:
                 self._working.add(session_id)
-            case SubagentFinished():
+            case Event(type="subagent.finished"):
                 self._working.discard(session_id)
             case GoalChanged(operation=operation) if is_root and operation != "edit":
                 self._goal_armed = operation in ("create", "resume")
@@ -191,43 +215,46 @@ class Tree:
                     if entry.mode == "external":
                         self._external.add(entry.child_id)
 
-    def _ask_if_stuck(self, run: Run) -> None:
+    def _ask_if_stuck(self) -> None:
         """The root is idle but we expect more. In some cases no notification would come."""
-        if self.running or self._asking or not run.interval.claimed:
+        run = self.active
+        if run is None or self.running or self._asking or not run.owns_calls_of(self.root):
             return
         if (self._working or self._external) and self.peer.has_wait:
             # A parked or external subagent never reports that it has finished.
             self._asking = True
-            self.request("session/wait", limit="none").then(self._waited, self._wait_failed)
+            waited = self.request("session/wait", limit="none")
+            waited.when(self._waited, lambda error: self._wait_failed(run, error))
         elif self._goal_armed and self.peer.bridged:
             # A goal that cannot be saved is dropped in silence.
-            self.request("trio/session/flush").then(lambda _: None, run.fail)
+            self.request("trio/session/flush").when(lambda _: None, run.fail_if_working)
 
     def _waited(self, _: object) -> None:
-        self._asking = False
         self._working.clear()
         self._external.clear()
-        if self.active:
-            self.active.check()
+        self._look_again()
 
-    def _wait_failed(self, error: Exception) -> None:
-        self._asking = False
+    def _wait_failed(self, asker: Run, error: Exception) -> None:
         if is_unknown_method(error):
             self.peer.has_wait = False
             self._external.clear()
+        else:
+            # The agent failed and could not even record that, or the reply was lost.
+            asker.fail_if_working(error)
+        self._look_again()
+
+    def _look_again(self) -> None:
+        self._asking = False
         if self.active:
             self.active.check()
-
-    def _opened(self, _: object) -> bool:
-        self.is_open = True
-        return True
+        self._ask_if_stuck()
 
     def _not_opened(self, error: Exception) -> bool:
         self.can_resume = not is_unknown_method(error)
         if isinstance(error, SessionNotFoundError) or not self.can_resume:
             return False
         if isinstance(error, JsonRpcError) and "already open or opening" in error.message:
-            return self._opened(None)
+            return self.opened(None)
         raise error
 
     def _advance(self) -> None:
@@ -243,7 +270,7 @@ class Tree:
             outcome.add_done_callback(self._next_turn)
             start()
         self._advancing = False
-        self.retire_if_unused()
+        self._retire_if_unused()
 
     def _next_turn(self) -> None:
         self._busy, self.active = False, None
