@@ -21,7 +21,7 @@ class Wire(trio.abc.Stream):
 
     def __init__(self, stream, read_size):
         self.stream, self.read_size = stream, read_size
-        self.written, self.closed = b"", False
+        self.written, self.closed, self.cut = b"", False, False
 
     @property
     def frames(self):
@@ -36,7 +36,8 @@ class Wire(trio.abc.Stream):
         await self.stream.wait_send_all_might_not_block()
 
     async def receive_some(self, max_bytes=None):
-        return await self.stream.receive_some(self.read_size)
+        data = await self.stream.receive_some(self.read_size)
+        return b"" if self.cut else data
 
     async def aclose(self):
         self.closed = True
@@ -110,6 +111,11 @@ class Trial(trio.abc.Instrument):
 
     def arm(self, fault):
         self._fault = fault
+
+    def crash_with_output_unsent(self):
+        self.fake.crash()
+        for wire in self.wires:
+            wire.cut = True
 
     def before_task_step(self, task):
         if self._fault and not self.struck:
@@ -237,9 +243,9 @@ async def cancel_the_harness(trial, use):
         await ask(harness.session("s"), "next")
 
 
-async def crash_a_use(trial, use):
+async def crash_a_use(trial, use, lossy=False):
     async with trial.open() as harness:
-        trial.arm(trial.fake.crash)
+        trial.arm(trial.crash_with_output_unsent if lossy else trial.fake.crash)
         try:
             await use(harness)
         except* dsh_trio.TransportClosedError:
@@ -267,13 +273,13 @@ async def crash_the_harness(trial, use):
         assert trial.fake.requests[-1].assistant_texts == ["re: plain"]
 
 
-def sweep(main, use):
+def sweep(main, *args):
     for step in itertools.count():
         trio._core._run._r.seed(
             step
         )  # The scheduler's order, which pytest-trio seeds this way too.
         try:
-            if not Trial(step).run(main, use):
+            if not Trial(step).run(main, *args):
                 break
         except BaseException as error:
             error.add_note(f"The fault struck at step {step}.")
@@ -293,7 +299,8 @@ def test_a_cancel_at_any_step_from_opening_to_closing_leaves_nothing(use):
 
 @pytest.mark.parametrize("use", USES)
 def test_a_crash_at_any_step_gives_the_answer_or_an_error_and_no_second_prompt(use):
-    sweep(crash_a_use, use)
+    for lossy in (False, True):
+        sweep(crash_a_use, use, lossy)
 
 
 def test_a_crash_at_any_step_from_opening_to_closing_keeps_a_returned_answer():
