@@ -6,8 +6,8 @@ const fs = process.getBuiltinModule('node:fs')
 const PACKED = 'file:///snapshot/'
 
 export function rememberResolutions(resolve, cache, replaceFile) {
-  const { ino, size, ctimeMs } = fs.statSync(process.execPath)
-  const file = `${cache}/resolved-${ino}-${size}-${ctimeMs}.json`
+  const { size, mtimeMs } = fs.statSync(process.execPath)
+  const file = `${cache}/resolved-${size}-${mtimeMs}.json`
   const known = read(file)
   const saved = known.size
   process.once('exit', () => {

@@ -27,7 +27,9 @@ function writeProfilesAtomically(profiles) {
   fs.writeFileSync = function writeFileSync(file, data, options) {
     const plain = typeof file === 'string' && typeof data === 'string' && options === undefined
     if (!plain || path.dirname(path.dirname(file)) !== profiles) return write(file, data, options)
-    if (!fs.existsSync(file) || fs.readFileSync(file, 'utf8') !== data) replaceFile(file, data)
+    if (!fs.existsSync(file)) replaceFile(file, data)
+    // A real change goes the usual way, which keeps the user's symlink and file mode.
+    else if (fs.readFileSync(file, 'utf8') !== data) write(file, data)
   }
 }
 
