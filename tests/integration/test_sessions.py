@@ -11,7 +11,8 @@ import trio
 
 import dsh_trio
 from dsh_trio import open_harness, open_pool
-from tests.support import CLASSIC, VERSIONS, bash, echo, held, wait_for
+from dsh_trio.testing import Call, Reply
+from tests.support import CLASSIC, VERSIONS, bash, echo, held, subagent, wait_for
 
 
 @pytest.mark.parametrize(
@@ -172,3 +173,29 @@ async def test_a_session_may_have_its_own_workspace(gateway, options, workspace,
         assert await harness.session().get_working_directory() == str(workspace)
     assert (own / "made").exists()
     assert f'session workspace: \\"{own}' in json.dumps(gateway.requests[0].body)
+
+
+@pytest.mark.parametrize("version", VERSIONS[:2])
+async def test_resuming_applies_this_harness_permission_mode(
+    gateway, options_for, version, workspace
+):
+    def script(request):
+        if request.tool_results:
+            return "Done."
+        if request.user_texts[0] == "child":
+            return bash("touch by-child") if request.assistant_texts else "Ready."
+        if request.prompt != "write":
+            return subagent("child") if request.prompt == "delegate" else "Noted."
+        wake = Call("send_message", {"agent_id": child.id, "message": "write"})
+        return Reply(calls=[bash("touch by-root"), wake])
+
+    gateway.script = script
+    options = options_for(version)
+    async with open_harness(**options, permission_mode="danger-full-access") as harness:
+        await harness.run("delegate", session_id="old")
+        [child] = [info for info in await harness.sessions(subagents=True) if info.parent_id]
+    async with open_harness(**options, permission_mode="read-only") as harness:
+        result = await harness.run("write", session_id="old")
+    outputs = [e.text for e in result.notifications if isinstance(e, dsh_trio.ToolResult)]
+    assert sum("Read-only file system" in text for text in outputs) == 2
+    assert list(workspace.iterdir()) == []

@@ -10,6 +10,7 @@ import trio
 
 import dsh_trio
 from dsh_trio import ToolError, open_harness
+from dsh_trio._trio.launcher import _warn_once
 from dsh_trio.testing import Call, HttpError, Reply
 from tests.support import VERSIONS, bash, echo, held, subagent, wait_for, was_told_of_subagent
 
@@ -202,3 +203,14 @@ async def test_structured_output(gateway, options):
             with pytest.raises(dsh_trio.TurnError) as caught:
                 await session.run("Judge.", output=Verdict)
             assert (caught.value.code, len(gateway.requests) - count) == (code, len(script))
+
+
+async def test_a_sandbox_without_a_backend_is_reported_once(gateway, options, tmp_path, caplog):
+    _warn_once.cache_clear()
+    for _ in range(2):
+        async with open_harness(**options, env={"PATH": str(tmp_path)}) as harness:
+            gateway.script = [bash("touch made"), "Refused."]
+            await harness.run("Go.")
+    [record] = caplog.records
+    assert "install bubblewrap" in record.message
+    assert not (options["cwd"] / "made").exists()

@@ -166,9 +166,7 @@ class Web:
 
 def typed_prompt(request):
     """What the user last typed, or None if the UI is asking for a session title."""
-    if not request.tools:
-        return None
-    return [text for text in request.user_texts if not text.startswith("Time sampled")][-1]
+    return request.prompt if request.tools else None
 
 
 def until(condition):

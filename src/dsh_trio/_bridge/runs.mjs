@@ -23,8 +23,11 @@ export class Runs {
       server.transport.notify('trio/event', { sessionId: agent.id, event })
     })
     ctx.on('agent/created', ({ agent }) => {
-      const inherited = this.#treeOf(agent)?.tools.filter((tool) => !tool.rootOnly)
-      if (inherited?.length) calls.register(agent.ctx, inherited)
+      const tree = this.#treeOf(agent)
+      if (!tree) return
+      const inherited = tree.tools.filter((tool) => !tool.rootOnly)
+      calls.register(agent.ctx, inherited)
+      this.#inheritSandboxMode(agent)
     })
     // A stopped child or job wakes its parent, which would ask the model again.
     ctx.on('agent/status', ({ agent, status }) => {
@@ -116,6 +119,17 @@ export class Runs {
     const drain = subagents?.drainChildren ?? subagents?.drainContinuableChildren
     if (ids.length) stopping.push(drain?.call(subagents, agent, ids))
     return Promise.allSettled(stopping)
+  }
+
+  /** A subagent that is woken from storage would keep the mode of an earlier runtime. */
+  #inheritSandboxMode({ session }) {
+    const policy = this.#ctx.get('sandboxPolicy')
+    const parent = this.#ctx.sessions.get(session.header.parentSession)
+    const mode = policy?.resolve({ session: parent }).mode
+    const own = policy?.resolve({ session }).mode
+    if (own !== mode && own !== 'read-only') {
+      session.append('sandbox/mode', { mode, source: 'delegation' })
+    }
   }
 
   #jobsOf(agent) {

@@ -14,8 +14,12 @@ export async function resume(ctx, server, { sessionId }) {
     const handle = await server.ctx.agents.resume({ resumeSessionId: sessionId, agentOptions })
     server.sessions.set(sessionId, { handle })
   }
+  const { agent } = server.sessions.get(sessionId).handle
   // A prompt left queued by a crash has had its error, and must not run ahead of the next one.
-  server.sessions.get(sessionId).handle.agent.cancel({ kind: 'user' })
+  agent.cancel({ kind: 'user' })
+  // The stored permission mode would win over this runtime's, which may be stricter.
+  const presets = ctx.get('permissionPresets')
+  presets?.set(agent.session, presets.defaultPreset)
 }
 
 export async function list(ctx) {

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 STARTUP_TIMEOUT = 60.0
 REQUEST_TIMEOUT = 300.0
 SHUTDOWN_GRACE = 10.0
+_SENT_OVER_THE_WIRE = {"provider", "model", "reasoning_effort", "max_tokens", "cwd", "bridge"}
 
 
 class HarnessOptions(LaunchOptions, total=False):
@@ -48,6 +49,9 @@ class Settings:
         self.lazy = bool(rest.pop("lazy", False))
         tools, heal = rest.pop("tools", None), rest.pop("heal", None)
         check_options(rest, also_known=HarnessOptions.__optional_keys__)
+        given = {name for name, value in rest.items() if value is not None}
+        if self.connect and (ignored := sorted(given - _SENT_OVER_THE_WIRE)):
+            raise ValueError(f"connect starts no process, so {', '.join(ignored)} cannot apply")
         self.launch = cast(LaunchOptions, rest)
         self.tools: list[Tool] = []
         if tools is not None:

@@ -12,6 +12,7 @@ Dialect: TypeAlias = Literal["anthropic-messages", "openai-completions", "openai
 _INJECTED = re.compile(
     r"Current runtime context(\. This snapshot|: none\.)"
     r"|<system-reminder>"
+    r"|Time sampled while preparing turn \d"
     r'|Image (".*" \()?sha256:'  # the caption that goes before each image
 )
 # The runtime appends this note to a subagent's task. Some routes join the two into one text.
