@@ -210,15 +210,17 @@ async def test_deferred_libraries_load_on_first_use(options, gateway, tmp_path):
           const loaded = () => Object.keys(require.cache).some((file) => file.includes('domino'))
           const before = loaded()
           const markdown = new Turndown().turndown('<b>x</b>')
-          const { execa } = globalThis[Symbol.for('dsh-trio.defer')]('execa', parent)
+          const defer = globalThis[Symbol.for('dsh-trio.defer')]
+          const { execa } = defer('execa', parent)
+          const { Document } = defer('yaml', parent)
           const { stdout } = await execa('echo', ['ran'])
-          const seen = JSON.stringify([before, markdown, stdout])
+          const seen = JSON.stringify([before, markdown, stdout, `${new Document({a: 1})}`])
           writeFileSync(new URL('seen', import.meta.url), seen)
         }
     """
     gateway.script = echo
     await run(**options, patches=[plugin_patch(tmp_path, source)])
-    assert json.loads((tmp_path / "seen").read_text()) == [False, "**x**", "ran"]
+    assert json.loads((tmp_path / "seen").read_text()) == [False, "**x**", "ran", "a: 1\n"]
 
 
 async def test_damaged_boot_caches_are_rebuilt(options, gateway, tmp_path, monkeypatch):

@@ -32,7 +32,8 @@ function install(folder) {
   const require = Module._load
   Module._load = function (name, parent, ...rest) {
     const now = () => require.call(this, name, parent, ...rest)
-    const wait = name === '@mixmark-io/domino' && /^\/snapshot\/.*\/turndown\//.test(parent?.filename)
+    const wait =
+      name === '@mixmark-io/domino' && /^\/snapshot\/.*\/turndown\//.test(parent?.filename)
     return wait ? deferred(now) : now()
   }
   return true
@@ -41,9 +42,13 @@ function install(folder) {
 // Stands in for a library whose exports are functions and classes.
 function deferred(load) {
   let library
-  const real = (name) => (library ??= load())[name]
+  function real(name) {
+    library ??= load()
+    return library[name]
+  }
+  // The target is never called, but must be something that can be called and constructed.
   const standIn = (_, name) =>
-    new Proxy(function () {}, {
+    new Proxy(real, {
       apply: (_, self, args) => Reflect.apply(real(name), self, args),
       construct: (_, args) => Reflect.construct(real(name), args),
       get: (_, key) => real(name)[key],

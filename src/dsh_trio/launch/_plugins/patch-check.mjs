@@ -10,7 +10,7 @@ export function apply(ctx) {
     rows.set(row.id, row)
     if (row.group && Array.isArray(row.config)) row.config.forEach(collect)
   }
-  parent.tree.config.patches.forEach(({ insert }) => insert?.forEach(collect))
+  for (const { insert } of parent.tree.config.patches) insert?.forEach(collect)
 
   for (const { id, name, insert } of patches.slice(ours + 1)) {
     if (id === undefined) {
