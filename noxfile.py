@@ -1,5 +1,7 @@
 """`nox` lints and tests. The other sessions are slower, and run only when named."""
 
+from pathlib import Path
+
 import nox
 
 nox.needs_version = ">=2025.2.9"
@@ -66,3 +68,15 @@ def bench(session):
     """Us and the official SDK, side by side."""
     session.install(".", "deepseek-harness-sdk==0.2.1rc2")
     session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def ray(session):
+    """The Ray example, on a local cluster that stays on loopback."""
+    session.install(".[runtime]", "ray>=2.40")
+    # Even with usage stats off, Ray asks cloud metadata services where it is, unless it finds this.
+    home = Path(session.create_tmp()).absolute()
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    env = {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", **loopback}
+    session.run("python", "examples/ray_fanout.py", env=env)
