@@ -80,3 +80,19 @@ def ray(session):
     loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     env = {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", **loopback}
     session.run("python", "examples/ray_fanout.py", env=env)
+
+
+@nox.session
+def mutants(session):
+    """Plant bugs in a copy of the core, one at a time, and see that the properties catch each."""
+    session.install("-e", ".[testing]", "pytest-timeout>=2.3")
+    session.run("python", "-m", "tools.mutants", *session.posargs)
+
+
+@nox.session
+def fuzz(session):
+    """Fuzz the line framer and the SSE reader, for 90 s each. Arguments go to libFuzzer."""
+    session.install(".", "atheris>=3.0")
+    options = session.posargs or ["-max_total_time=90"]
+    for target in ("framer", "sse"):
+        session.run("python", "-m", "tools.fuzz", target, *options)

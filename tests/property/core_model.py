@@ -183,6 +183,7 @@ class Runtime:
         self.calls = {}
         """By token, those that the agent waits for."""
         self.unanswered = set()
+        self.awaited_answers = []
         self.agents = {id: Agent(self, id) for id in sessions}
 
     def emit(self, *frames):
@@ -215,7 +216,8 @@ class Runtime:
         id, method, params = message["id"], message.get("method"), message.get("params")
         if method is None:
             self.unanswered.remove(id)  # Raises if a call is answered twice.
-            self.calls.pop(id, None)
+            if self.calls.pop(id, None):
+                self.awaited_answers.append(message["result"]["text"])
             return
         try:
             result = self._serve(id, method, params, refuse)

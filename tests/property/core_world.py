@@ -284,7 +284,9 @@ class World:
         steers = [reply for _, reply in self.steers.values()]
         assert all(pending.done for pending in [*self.others, *self.replies, *steers])
         assert all(job.over.done for job in self.jobs)
-        assert not (self.engine.usable and self.runtime.unanswered)
+        if self.engine.usable:
+            assert not self.runtime.unanswered
+            assert "The call was cancelled." not in self.runtime.awaited_answers
 
     def check_outcome(self, task):
         run = task.run

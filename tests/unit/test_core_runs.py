@@ -2,7 +2,7 @@
 
 import pytest
 
-from dsh_trio import JsonRpcError, ProtocolError, TransportClosedError
+from dsh_trio import ProtocolError, TransportClosedError
 from dsh_trio.sansio import RunSpec
 from tests import core_wire as wire
 from tests.core_wire import Wire
@@ -64,7 +64,7 @@ def test_a_failed_wait_for_a_parked_subagent_fails_the_run():
     runtime.feed(wire.subagent("started", "s", "c"))
     runtime.finish()
     runtime.refuse("session/wait", "EROFS")
-    assert isinstance(run.error, JsonRpcError)
+    assert str(run.error) == "NO_TURN_END: EROFS"
 
 
 def test_a_stranded_prompt_is_not_left_to_run_later():

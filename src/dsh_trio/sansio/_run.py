@@ -80,10 +80,14 @@ class Run(Pending[RunResult[Any]]):
                 lambda _: self._finish(error), lambda cause: self._give_up(error, cause)
             )
 
-    def fail_if_working(self, error: Exception) -> None:
-        """For trouble that cannot touch a run before its prompt, or once it has its answer."""
+    def fail_if_working(self, error: Exception, code: str = "NOT_SAVED") -> None:
+        """For trouble that cannot touch a run before its prompt, or once it has its answer.
+
+        An error reply becomes a TurnError with `code`.
+        """
         if self.phase is Phase.WORKING:
-            self.fail(error)
+            is_reply = isinstance(error, JsonRpcError)
+            self.fail(self._turn_error(code, str(error)) if is_reply else error)
 
     def steer(self, prompt: Prompt) -> Pending[None]:
         """Add input that the model sees at its next step."""

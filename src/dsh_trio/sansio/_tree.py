@@ -240,7 +240,7 @@ class Tree:
             self._external.clear()
         else:
             # The agent failed and could not even record that, or the reply was lost.
-            asker.fail_if_working(error)
+            asker.fail_if_working(error, "NO_TURN_END")
         self._look_again()
 
     def _look_again(self) -> None:

@@ -1,0 +1,92 @@
+"""Plants one bug at a time in a copy of the core, and reports whether the properties catch it.
+
+`python -m tools.mutants [words]` prints the table in spec/invariants.md, and fails on a survivor.
+"""
+# ruff: noqa: E501
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+SUITE = ["tests/property/test_core_engine.py", "tests/property/test_core_connection.py"]
+
+# The bug, the module, the text that is there, and the text that replaces it.
+MUTANTS = [
+    ("A frame of exactly the limit is refused", "framing", "len(data)) > self.limit", "len(data)) >= self.limit"),
+    ("Only a read's first line is measured", "framing", "1 if len(data) <= self.limit else len(whole)", "1"),
+    ("Skipping goes on after an oversized line", "framing", "            self._skipped = 0\n", ""),
+    ("A frame glued to junk is dropped", "parser", "return [*glued, message]", "return glued"),
+    ("A split surrogate pair is not joined", "json", "held + match[0] if starts_text", "match[0] if starts_text"),
+    ("A repeated reply is accepted", "connection", "del self._awaited[id]", "pass"),
+    ("A timed-out request is still awaited", "dispatcher", "self.connection.forget(reply.id)", "pass"),
+    ("Requests outlive the connection", "dispatcher", "in replies.values()", "in ()"),
+    ("Lineage accepts a cycle", "lineage", "if child in self._children and", "if False and"),
+    ("A session's subscriber gets its descendants", "router", "descendants or not depth", "True"),
+    ("A feed never frees its budget", "feed", "self._bytes -= size", "pass"),
+    ("A chained handler's bug is swallowed", "pending", "error, HarnessError)", "error, Exception)"),
+    ("A run ends while subagents work", "tree", "busy or self._working or", "busy or"),
+    ("A run ends while a goal is active", "tree", "self.holding or self._goal_armed", "self.holding"),
+    ("Nobody asks after a parked subagent", "tree", "self._external) and self.peer.has_wait", "self._external) and False"),
+    ("Events ahead of the prompt's reply are lost", "tree", "in held:", "in ():"),
+    ("A lost frame does not fail its run", "tree", "            run.fail_if_working(error)", "            pass"),
+    ("A released tree keeps its lineage", "engine", "router.lineage.forget_descendants(tree.root)", "pass"),
+    ("A running turn is credited to a new prompt", "interval", "== 0 and not running", "== 0"),
+    ("A prompt's place in the inbox is not updated", "interval", "+= len(event.inserted) - event.removed", "+= 0"),
+    ("A subagent's text becomes the answer", "interval", "if event.session_id != self.root:", "if False:"),
+    ("A later good turn hides a failed one", "interval", "self.failure = self.failure or event", "pass"),
+    ("Streamed text is repeated", "interval", "self._streamed.add(notification.session_id)", "pass"),
+    ("A turn during the save is credited", "run", "Step.SETTLE)\n            self.interval.close()", "Step.SETTLE)"),
+    ("A cancel does not stop the agent", "run", "cancel=sent", "cancel=False"),
+    ("A run ends before its steer is heard", "run", " or self._steers or", " or"),
+    ("A prompt is sent after its cancel", "run", "go_on(value) if self.phase is phase else None", "go_on(value)"),
+    ("A stranded prompt is left to run later", "run", "self.interval.is_queued or not", "not"),
+    ("An early cancel withholds others' calls", "run", "Phase.STOPPING and self.prompted.done", "Phase.STOPPING"),
+    ("An earlier turn's output is returned", "output", "_in_turn == turn", "_in_turn is not None"),
+    ("A call goes to a run that is still queued", "jobs", "run and run.owns_calls_of(call.session_id)", "run"),
+    ("Calls outlive the connection", "jobs", "in calls.values()", "in ()"),
+]  # fmt: skip
+
+
+def first_failure(source):
+    """The name of the first test that fails with the package in `source`, if one does."""
+    options = ["-qx", "--tb=no", "-p", "no:cacheprovider", "--hypothesis-profile=unshrunk"]
+    # No bytecode: it is keyed by size and second, which two mutants of a module can share.
+    environment = os.environ | {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": "1"}
+    command = [sys.executable, "-m", "pytest", *options, *SUITE]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    if done.returncode == 0:
+        return None
+    if failed := re.search(r"^FAILED \S+::(\w+)", done.stdout, re.MULTILINE):
+        return failed[1]
+    sys.exit(f"the suite did not run:\n{done.stdout}{done.stderr}")
+
+
+def main():
+    chosen = [m for m in MUTANTS if not sys.argv[1:] or any(word in m[0] for word in sys.argv[1:])]
+    survivors = 0
+    with tempfile.TemporaryDirectory() as source:
+        package = Path(source, "dsh_trio")
+        shutil.copytree(ROOT / "src/dsh_trio", package, ignore=shutil.ignore_patterns("*.pyc"))
+        if failure := first_failure(source):
+            sys.exit(f"{failure} fails with no bug planted")
+        print("| Planted bug | Module | First caught by |\n|---|---|---|")
+        for bug, module, right, wrong in chosen:
+            path = package / "sansio" / f"_{module}.py"
+            original = path.read_text()
+            if original.count(right) != 1:
+                sys.exit(f"{path.name} must hold {right!r} exactly once")
+            path.write_text(original.replace(right, wrong))
+            failure = first_failure(source)
+            path.write_text(original)
+            survivors += failure is None
+            print(f"| {bug} | `_{module}` | {failure or '**survived**'} |", flush=True)
+    sys.exit(f"{survivors} of {len(chosen)} survived" if survivors else 0)
+
+
+if __name__ == "__main__":
+    main()
