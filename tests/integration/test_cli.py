@@ -258,3 +258,11 @@ def test_ctrl_c_stops_the_agent_and_says_how_to_continue(gateway, tmp_path, work
     assert cli(*arguments).stdout == "Continued.\n"
     assert gateway.requests[-1].user_texts == ["Start.", "Go on."]
     assert not list(workspace.iterdir())
+
+
+def test_a_continued_session_takes_this_commands_permission_mode(gateway, workspace):
+    gateway.script = ["Ready.", bash("touch made"), "Refused."]
+    assert "this starts one" in cli("run", "One.", "--session", "s").stderr
+    done = cli("run", "Two.", "--session", "s", "--permission-mode", "read-only")
+    assert done.stdout == "Refused.\n"
+    assert not (workspace / "made").exists()

@@ -15,9 +15,7 @@ from dsh_trio._cli._parser import build_parser
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     args = build_parser().parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # Programs read UTF-8 whatever the locale, and a lone surrogate must not cost an answer.
-        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
+    _prepare_streams()
 
     from dsh_trio._cli._screen import complain
     from dsh_trio._errors import HarnessError
@@ -37,3 +35,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         complain(str(error))
         return MISUSE if isinstance(error, ValueError) else FAILED
     return exit_code
+
+
+def _prepare_streams() -> None:
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # Closed by the caller. `print` would fall back on stdout.
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Programs read UTF-8 whatever the locale, and a lone surrogate must not cost an answer.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")

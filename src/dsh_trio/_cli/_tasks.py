@@ -114,7 +114,7 @@ def _parse(line: str) -> Task:
     # A misspelt "workspace" would otherwise let the agent loose in the wrong folder.
     if unknown := [key for key in fields if key not in Task.__struct_fields__]:
         known = ", ".join(Task.__struct_fields__)
-        raise ValueError(f"unknown key {unknown[0][:80]!r}; the keys are {known} (your own data)")
+        raise ValueError(f"unknown key {unknown[0][:80]!r} (expected {known}); extras go in meta")
     task = msgspec.convert(fields, Task)
     if isinstance(task.id, str) and not task.id.strip():
         raise ValueError("the id is empty")

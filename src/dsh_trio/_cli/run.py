@@ -49,7 +49,7 @@ def main(args: argparse.Namespace) -> int:
 
 def _prompt(args: argparse.Namespace) -> Prompt:
     words: list[str] = args.prompt
-    if not words and (sys.stdin is None or sys.stdin.isatty()):
+    if not words and sys.stdin.isatty():
         raise ValueError("give a prompt as an argument, or pipe one in")
     parts = [" ".join(word for word in words if word != "-")]
     if not words or "-" in words:
@@ -65,7 +65,7 @@ def _prompt(args: argparse.Namespace) -> Prompt:
 
 
 def _read_stdin() -> str:
-    data = sys.stdin.buffer.read(_MAX_STDIN_BYTES + 1) if sys.stdin else b""
+    data = sys.stdin.buffer.read(_MAX_STDIN_BYTES + 1)
     if len(data) > _MAX_STDIN_BYTES:
         raise ValueError(f"stdin is larger than the limit of {_MAX_STDIN_BYTES >> 20} MiB")
     try:
@@ -122,10 +122,12 @@ async def _check_session(args: argparse.Namespace, harness: Harness) -> None:
         await harness.resume(args.session)
     except SessionNotFoundError:
         note(f"no stored session is named {args.session}, so this starts one", "warn")
+    else:
+        note(f"[continuing] {args.session}, in the workspace that it began in")
 
 
 def _stdin_has_data() -> bool:
-    if sys.stdin is None or sys.platform == "win32":
+    if sys.platform == "win32":
         return False
     import fcntl
     import termios
