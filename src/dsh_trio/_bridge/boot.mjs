@@ -4,6 +4,7 @@
 // packer has replaced some of them.
 
 import { loadAddonAlone } from './boot-addon.mjs'
+import { compressSmallInputsAtOnce } from './boot-compress.mjs'
 import { deferLibraries } from './boot-defer.mjs'
 import { rememberResolutions } from './boot-resolve.mjs'
 
@@ -13,6 +14,7 @@ export function speedUp(cache, replaceFile) {
   // Unlike NODE_COMPILE_CACHE, this call does not reach child processes.
   Module.enableCompileCache?.(`${cache}/compiled`)
   loadAddonAlone(cache, replaceFile)
+  compressSmallInputsAtOnce()
 
   // The first hooks that anyone registers are the packer's, for its virtual file system.
   const register = Module.registerHooks
