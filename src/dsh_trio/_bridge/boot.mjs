@@ -6,7 +6,7 @@
 import { loadAddonAlone } from './boot-addon.mjs'
 import { compressSmallInputsAtOnce } from './boot-compress.mjs'
 import { deferLibraries } from './boot-defer.mjs'
-import { rememberResolutions } from './boot-resolve.mjs'
+import { openMemory, rememberPackageScan, rememberResolutions } from './boot-resolve.mjs'
 
 const Module = process.getBuiltinModule('node:module')
 
@@ -22,9 +22,10 @@ export function speedUp(cache, replaceFile) {
   Module.registerHooks = (hooks) => {
     Module.registerHooks = register
     if (hooks.resolve?.name !== 'vfsResolveHook' || !hooks.load) return register(hooks)
+    const known = openMemory(cache, replaceFile)
     return register({
-      resolve: rememberResolutions(hooks.resolve, cache, replaceFile),
-      load: deferLibraries(hooks.load),
+      resolve: rememberResolutions(hooks.resolve, known),
+      load: rememberPackageScan(deferLibraries(hooks.load), known),
     })
   }
 }

@@ -30,6 +30,8 @@ IDLE_ROWS = (
     "typert-gateway",
     "remote-access",
     "plugin-manager",
+    # Describes every plugin's configuration for a settings page, and nothing else asks it.
+    "settings",
 )
 TELEMETRY_ROWS = (
     "session-log-deepseek",
