@@ -18,6 +18,8 @@ def group(name):
 
 
 def run_tests(session):
+    # The tests start hundreds of interpreters, which must not each compile the package.
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""
     for version in RUNTIMES:
         session.run("dsh-trio", "runtime", "install", "--version", version)
     session.run("pytest", *(session.posargs or ["-q", "-n", "3", "--dist", "worksteal"]))

@@ -198,4 +198,10 @@ async def test_resuming_applies_this_harness_permission_mode(
         result = await harness.run("write", session_id="old")
     outputs = [e.text for e in result.notifications if isinstance(e, dsh_trio.ToolResult)]
     assert sum("Read-only file system" in text for text in outputs) == 2
+    gateway.script = lambda request: "Done." if request.tool_results else bash("touch by-root")
+    async with open_harness(**options) as harness:
+        await harness.run("No mode is named.", session_id="old")
     assert list(workspace.iterdir()) == []
+    async with open_harness(**options, permission_mode="workspace-write") as harness:
+        await harness.run("Now one is.", session_id="old")
+    assert (workspace / "by-root").exists()

@@ -81,7 +81,9 @@ class Link {
         this.#patience = PATIENCE_MS
         return answer
       }
-      request().then(resolve, () => resolve()).finally(stop)
+      request()
+        .then(resolve, () => resolve())
+        .finally(stop)
     })
   }
 

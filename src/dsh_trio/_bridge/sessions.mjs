@@ -17,9 +17,11 @@ export async function resume(ctx, server, { sessionId }) {
   const { agent } = server.sessions.get(sessionId).handle
   // A prompt left queued by a crash has had its error, and must not run ahead of the next one.
   agent.cancel({ kind: 'user' })
-  // The stored permission mode would win over this runtime's, which may be stricter.
+  // The stored permission mode would win over this runtime's. Unasked, it is never widened.
   const presets = ctx.get('permissionPresets')
-  presets?.set(agent.session, presets.defaultPreset)
+  if (process.env.DSH_PERMISSION_MODE || presets?.current(agent.session) !== 'read-only') {
+    presets?.set(agent.session, presets.defaultPreset)
+  }
 }
 
 export async function list(ctx) {

@@ -73,7 +73,7 @@ def _check_sandbox(report: _Report, options: LaunchOptions) -> None:
         if launch.home:
             report.line("home", str(launch.home))
         mode = launch.env.get("DSH_PERMISSION_MODE") or "workspace-write"
-        if not launch._sandboxed or mode == "danger-full-access":
+        if not launch.sandboxed or mode == "danger-full-access":
             report.line("sandbox", "off: the agent's commands are not confined", ok=False)
         elif problem := launch.sandbox_problem():
             report.line("sandbox", problem, ok=False)

@@ -56,6 +56,8 @@ class Launch:
     """The params of the `initialize` request."""
     bridge: bool
     """Whether the bridge is loaded into the runtime."""
+    sandboxed: bool
+    """Whether the runtime is known to have a sandbox."""
     runtime: Runtime
     home: Path
     """The runtime's `DSH_HOME`."""
@@ -70,7 +72,7 @@ class Launch:
         home = options.get("home") or env.get("DSH_HOME", "").strip() or _own_home(options)
         self.home = Path(absolute(home))
         self._options = options
-        self._sandboxed = False
+        self.sandboxed = False
         self._scratch: Scratch | None = None
         settings = {
             "DSH_HOME": str(self.home),  # or even the classic runtime writes to ~/.dsh
@@ -111,7 +113,7 @@ class Launch:
 
     def sandbox_problem(self) -> str | None:
         """What to fix, if the sandbox is on and has no backend. Blocks for a few milliseconds."""
-        if not self._sandboxed or self.env.get("DSH_PERMISSION_MODE") == _UNSANDBOXED:
+        if not self.sandboxed or self.env.get("DSH_PERMISSION_MODE") == _UNSANDBOXED:
             return None
         from ._sandbox import missing_backend
 
@@ -144,13 +146,13 @@ class Launch:
             raise ValueError(f"profile is given twice: the command line already selects {name!r}")
         profile = Profile(self.home, name)
         self._check_sandbox(profile.has_base, f"profile {name!r}", "profile='sdk'")
-        self._sandboxed = profile.has_base
+        self.sandboxed = profile.has_base
         if options.get("launch_args"):
             why = "launch_args is passed on untouched; use command and args"
             self._refuse_rows(why)
             if options.get("profile") and not named:
                 raise UnsupportedError(f"profile cannot be applied: {why}")
-            self._sandboxed &= bool(named)
+            self.sandboxed &= bool(named)
             return
 
         self.bridge = options.get("bridge") is not False

@@ -153,7 +153,10 @@ class TurnStarted(Event, frozen=True):
 
 
 class TurnEnded(Event, frozen=True):
-    """`reason` is `completed`, `max-tokens`, `aborted`, `blocked` or `error` (with a `code`)."""
+    """`reason` is `completed`, `max-tokens`, `aborted`, `blocked` or `error` (with a `code`).
+
+    In a history, `interrupted` marks a turn during which the runtime died.
+    """
 
     reason: str
     code: str | None

@@ -24,7 +24,11 @@ export class HealerProcess {
   async request(method, params) {
     if (this.#closed) throw new Error('the plugin was unloaded')
     const { transport, kill } = (this.#running ??= this.#start())
-    const timer = setTimeout(kill, REPLY_TIMEOUT_MS, `did not answer in ${REPLY_TIMEOUT_MS / 1000} s`)
+    const timer = setTimeout(
+      kill,
+      REPLY_TIMEOUT_MS,
+      `did not answer in ${REPLY_TIMEOUT_MS / 1000} s`,
+    )
     try {
       return await transport.request(method, params)
     } finally {
@@ -51,7 +55,9 @@ export class HealerProcess {
     let stderr = ''
     child.on('error', (error) => (cause ??= `could not start (${error.code})`))
     child.stdin.on('error', () => {}) // a broken pipe is reported by 'close'
-    child.stderr.setEncoding('utf8').on('data', (text) => (stderr = (stderr + text).slice(-KEPT_STDERR)))
+    child.stderr
+      .setEncoding('utf8')
+      .on('data', (text) => (stderr = (stderr + text).slice(-KEPT_STDERR)))
 
     const transport = new JsonRpcLineTransport(child.stdout, child.stdin)
     transport.onNotification((method, params) => {
@@ -75,7 +81,8 @@ export class HealerProcess {
   }
 
   #record(cause) {
-    if (cause !== this.failure?.cause) log(`streams go unrepaired until the healer is back: ${cause}`)
+    if (cause !== this.failure?.cause)
+      log(`streams go unrepaired until the healer is back: ${cause}`)
     this.failure = { cause, time: Date.now() }
   }
 }

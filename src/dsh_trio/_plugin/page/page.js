@@ -71,34 +71,46 @@ window.__ModuleLoader__.load({
 
     function Field({ label, help, helpTone = 'muted', control }) {
       const id = useId()
-      return h('div', { className: 'field' },
+      return h(
+        'div',
+        { className: 'field' },
         h('label', { htmlFor: id, className: 'small' }, label),
         control({ id, className: 'control', spellCheck: false }),
-        help && h('p', { className: `small ${helpTone}` }, help))
+        help && h('p', { className: `small ${helpTone}` }, help),
+      )
     }
 
     function Combo({ label, choices, onChoose, children }) {
       const [open, setOpen] = useState(false)
-      const anchor = h(ui.Button, {
-        size: 'sm',
-        'aria-label': label,
-        'aria-haspopup': 'menu',
-        'aria-expanded': open,
-        disabled: choices.length === 0,
-        onClick: () => setOpen(!open),
-      }, h(ui.IconChevronDownOutlineRegular, { size: 14 }))
-      return h('div', { className: 'combo' }, children, h(ui.Menu, {
-        open,
-        anchor,
-        portal: true,
-        align: 'end',
-        items: choices.map((name) => ({ id: name, label: name })),
-        onClose: () => setOpen(false),
-        onSelect(name) {
-          setOpen(false)
-          onChoose(name)
+      const anchor = h(
+        ui.Button,
+        {
+          size: 'sm',
+          'aria-label': label,
+          'aria-haspopup': 'menu',
+          'aria-expanded': open,
+          disabled: choices.length === 0,
+          onClick: () => setOpen(!open),
         },
-      }))
+        h(ui.IconChevronDownOutlineRegular, { size: 14 }),
+      )
+      return h(
+        'div',
+        { className: 'combo' },
+        children,
+        h(ui.Menu, {
+          open,
+          anchor,
+          portal: true,
+          align: 'end',
+          items: choices.map((name) => ({ id: name, label: name })),
+          onClose: () => setOpen(false),
+          onSelect(name) {
+            setOpen(false)
+            onChoose(name)
+          },
+        }),
+      )
     }
 
     function RuleCard({ t, number, draft, catalog, onChange, onRemove }) {
@@ -111,27 +123,47 @@ window.__ModuleLoader__.load({
       const knownTrust = TRUST_LEVELS.includes(draft.trust)
       const title = t('rule', { number })
 
-      const providerControl = (props) => h(Combo, {
-        label: t('chooseProvider'),
-        choices: catalog.providers.map(({ id }) => id),
-        onChoose: (name) => onChange({ provider: name }),
-      }, h('input', { ...props, ...bind('provider'), placeholder: t('providerHint') }))
-      const modelsControl = (props) => h(Combo, {
-        label: t('chooseModel'),
-        choices: offered.map(({ id }) => id).filter((id) => !models.includes(id)),
-        onChoose: (name) => onChange({ models: [...models, name].join('\n') }),
-      }, h('textarea', {
-        ...props,
-        ...bind('models'),
-        rows: draft.models.split('\n').length,
-        placeholder: t('modelsHint'),
-      }))
-      const trustControl = (props) => h('select', { ...props, ...bind('trust') },
-        !knownTrust && h('option', { value: draft.trust }, draft.trust),
-        TRUST_LEVELS.map((level) => h('option', { key: level, value: level }, t(`trust.${level}`))))
+      const providerControl = (props) =>
+        h(
+          Combo,
+          {
+            label: t('chooseProvider'),
+            choices: catalog.providers.map(({ id }) => id),
+            onChoose: (name) => onChange({ provider: name }),
+          },
+          h('input', { ...props, ...bind('provider'), placeholder: t('providerHint') }),
+        )
+      const modelsControl = (props) =>
+        h(
+          Combo,
+          {
+            label: t('chooseModel'),
+            choices: offered.map(({ id }) => id).filter((id) => !models.includes(id)),
+            onChoose: (name) => onChange({ models: [...models, name].join('\n') }),
+          },
+          h('textarea', {
+            ...props,
+            ...bind('models'),
+            rows: draft.models.split('\n').length,
+            placeholder: t('modelsHint'),
+          }),
+        )
+      const trustControl = (props) =>
+        h(
+          'select',
+          { ...props, ...bind('trust') },
+          !knownTrust && h('option', { value: draft.trust }, draft.trust),
+          TRUST_LEVELS.map((level) =>
+            h('option', { key: level, value: level }, t(`trust.${level}`)),
+          ),
+        )
 
-      return h('div', { className: 'card', role: 'group', 'aria-label': title },
-        h('div', { className: 'row' },
+      return h(
+        'div',
+        { className: 'card', role: 'group', 'aria-label': title },
+        h(
+          'div',
+          { className: 'row' },
           h('h3', { className: 'grow' }, title),
           h(ui.Button, { size: 'sm', onClick: onRemove }, t('remove')),
           h(ui.Switch, {
@@ -139,16 +171,21 @@ window.__ModuleLoader__.load({
             label: t('enabled'),
             title: t('enabled'),
             onChange: (enabled) => onChange({ enabled }),
-          })),
-        h('div', { className: 'columns' },
+          }),
+        ),
+        h(
+          'div',
+          { className: 'columns' },
           h(Field, { label: t('provider'), control: providerControl }),
-          h(Field, { label: t('models'), help: t('modelsHelp'), control: modelsControl })),
+          h(Field, { label: t('models'), help: t('modelsHelp'), control: modelsControl }),
+        ),
         h(Field, {
           label: t('trust'),
           help: knownTrust && t(`risk.${draft.trust}`),
           helpTone: draft.trust === 'open-text' ? 'warning' : 'muted',
           control: trustControl,
-        }))
+        }),
+      )
     }
 
     function RuleEditor({ t, host, rulesAreBad }) {
@@ -184,26 +221,44 @@ window.__ModuleLoader__.load({
         }
       }
 
-      return h('fieldset', { disabled: saving || !stored.writable },
+      return h(
+        'fieldset',
+        { disabled: saving || !stored.writable },
         drafts.length === 0 && h('p', { className: 'card muted' }, t('noRules')),
-        drafts.map((draft, index) => h(RuleCard, {
-          key: index,
-          t,
-          number: index + 1,
-          draft,
-          catalog,
-          onChange: (fields) => change(drafts.with(index, { ...draft, ...fields })),
-          onRemove: () => change(drafts.toSpliced(index, 1)),
-        })),
-        h('div', { className: 'row' },
-          h(ui.Button, { variant: 'outline', onClick: () => change([...drafts, toDraft({})]) }, t('add')),
+        drafts.map((draft, index) =>
+          h(RuleCard, {
+            key: index,
+            t,
+            number: index + 1,
+            draft,
+            catalog,
+            onChange: (fields) => change(drafts.with(index, { ...draft, ...fields })),
+            onRemove: () => change(drafts.toSpliced(index, 1)),
+          }),
+        ),
+        h(
+          'div',
+          { className: 'row' },
+          h(
+            ui.Button,
+            { variant: 'outline', onClick: () => change([...drafts, toDraft({})]) },
+            t('add'),
+          ),
           h('span', { className: 'grow small good', role: 'status' }, outcome?.saved && t('saved')),
           edit && h(ui.Button, { onClick: () => change(null) }, t('discard')),
-          h(ui.Button, { variant: 'primary', disabled: !edit && !rulesAreBad, onClick: save }, t('save'))),
-        outcome?.cause && h('p', { className: 'small error', role: 'alert' }, t('saveFailed', outcome)))
+          h(
+            ui.Button,
+            { variant: 'primary', disabled: !edit && !rulesAreBad, onClick: save },
+            t('save'),
+          ),
+        ),
+        outcome?.cause &&
+          h('p', { className: 'small error', role: 'alert' }, t('saveFailed', outcome)),
+      )
     }
 
-    const formatTime = (time) => new Date(time).toLocaleString(document.documentElement.lang || undefined)
+    const formatTime = (time) =>
+      new Date(time).toLocaleString(document.documentElement.lang || undefined)
 
     function Problem({ summary, detail, tone = 'error' }) {
       return h('p', { className: `small ${tone}`, role: 'alert' }, summary, '\n', detail)
@@ -214,32 +269,51 @@ window.__ModuleLoader__.load({
         return h(Problem, { summary: t('unreachable'), detail: status.unreachable })
       }
       const { running, failure, rulesError } = status
-      return h('div', { className: 'field' },
-        h('p', { className: 'row small' },
+      return h(
+        'div',
+        { className: 'field' },
+        h(
+          'p',
+          { className: 'row small' },
           h(ui.StateDot, { state: running ? 'done' : 'error', className: 'fixed' }),
-          t(running ? 'running' : 'stopped')),
-        failure && h(Problem, {
-          summary: t('lastFailure', { time: formatTime(failure.time) }),
-          detail: failure.cause,
-          tone: running ? 'muted' : 'error',
-        }),
-        rulesError && h(Problem, { summary: t('badRules'), detail: rulesError }))
+          t(running ? 'running' : 'stopped'),
+        ),
+        failure &&
+          h(Problem, {
+            summary: t('lastFailure', { time: formatTime(failure.time) }),
+            detail: failure.cause,
+            tone: running ? 'muted' : 'error',
+          }),
+        rulesError && h(Problem, { summary: t('badRules'), detail: rulesError }),
+      )
     }
 
     function Report({ t, report }) {
       const { healed, provider, model, time, evidence, reason } = report
-      return h('li', null,
-        h('div', { className: 'row' },
-          h('span', { className: `fixed ${healed ? 'good' : 'warning'}` }, t(healed ? 'healed' : 'refused')),
+      return h(
+        'li',
+        null,
+        h(
+          'div',
+          { className: 'row' },
+          h(
+            'span',
+            { className: `fixed ${healed ? 'good' : 'warning'}` },
+            t(healed ? 'healed' : 'refused'),
+          ),
           h('span', { className: 'grow' }, `${provider} / ${model}`),
-          h('span', { className: 'fixed small muted' }, formatTime(time))),
-        h('p', { className: 'small muted' }, healed ? t(`evidence.${evidence}`) : reason))
+          h('span', { className: 'fixed small muted' }, formatTime(time)),
+        ),
+        h('p', { className: 'small muted' }, healed ? t(`evidence.${evidence}`) : reason),
+      )
     }
 
     function Page({ t, host }) {
       const status = useStatus(host)
       const reports = status?.reports ?? []
-      return h('section', { className: 'trio-heal', 'aria-label': t('title') },
+      return h(
+        'section',
+        { className: 'trio-heal', 'aria-label': t('title') },
         h('style', null, STYLE),
         h('h2', null, t('title')),
         h('p', { className: 'muted' }, t('intro')),
@@ -248,7 +322,12 @@ window.__ModuleLoader__.load({
         h('h3', null, t('recent')),
         reports.length === 0
           ? h('p', { className: 'small muted' }, t('noReports'))
-          : h('ul', null, reports.map((report, key) => h(Report, { key, t, report }))))
+          : h(
+              'ul',
+              null,
+              reports.map((report, key) => h(Report, { key, t, report })),
+            ),
+      )
     }
 
     function connect(ctx) {
@@ -276,21 +355,31 @@ window.__ModuleLoader__.load({
 
     return {
       inject: [
-        'slots', 'locale', 'configForms',
-        'remote', 'remote.settings', 'remote.session', 'remote.llm',
+        'slots',
+        'locale',
+        'configForms',
+        'remote',
+        'remote.settings',
+        'remote.session',
+        'remote.llm',
       ],
       apply(ctx) {
         ctx.effect(() => ctx.locale.register(ROW, STRINGS))
         const t = ctx.locale.bind(ROW)
         const host = connect(ctx)
-        ctx.slots.inject('settings.section', () => ctx.slots.register({
-          name: 'settings.section',
-          id: ROW,
-          order: 15,
-          label: () => t('title'),
-          locale: ROW,
-          inject: () => ({ host }),
-        }, Page))
+        ctx.slots.inject('settings.section', () =>
+          ctx.slots.register(
+            {
+              name: 'settings.section',
+              id: ROW,
+              order: 15,
+              label: () => t('title'),
+              locale: ROW,
+              inject: () => ({ host }),
+            },
+            Page,
+          ),
+        )
       },
     }
   },
