@@ -119,7 +119,10 @@ class Call {
     const stream = new ReadableStream(
       {
         pull: async (controller) => {
-          if (!body) this.#bodies.push((body = new Body(this, response, source)))
+          if (!body) {
+            body = new Body(this, response, source)
+            this.#bodies.push(body)
+          }
           const { done, value } = await body.output.next()
           if (body.cancelled) return
           if (done) controller.close()
@@ -304,7 +307,7 @@ class Inbox {
 
   async #pump() {
     try {
-      for (let step; !(step = await this.#reader.read()).done; ) {
+      for (let step = await this.#reader.read(); !step.done; step = await this.#reader.read()) {
         if (!step.value.length) continue
         this.bytes.push(step.value)
         this.#wake()
@@ -359,7 +362,12 @@ class Bytes {
 /** Like setTimeout, but input that came while the process was busy is read first. */
 function after(ms, callback) {
   let immediate
-  const timer = setTimeout(() => (immediate = setImmediate(callback)), Math.max(ms, 0))
+  const timer = setTimeout(
+    () => {
+      immediate = setImmediate(callback)
+    },
+    Math.max(ms, 0),
+  )
   return () => {
     clearTimeout(timer)
     clearImmediate(immediate)

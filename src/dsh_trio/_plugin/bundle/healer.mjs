@@ -23,7 +23,8 @@ export class HealerProcess {
   /** Takes no abort signal: a reply that the caller gave up on must still come, or we restart. */
   async request(method, params) {
     if (this.#closed) throw new Error('the plugin was unloaded')
-    const { transport, kill } = (this.#running ??= this.#start())
+    this.#running ??= this.#start()
+    const { transport, kill } = this.#running
     const timer = setTimeout(
       kill,
       REPLY_TIMEOUT_MS,
@@ -53,11 +54,13 @@ export class HealerProcess {
     const child = spawn(python, args, { env: Object.fromEntries(env), detached: true })
     let cause
     let stderr = ''
-    child.on('error', (error) => (cause ??= `could not start (${error.code})`))
+    child.on('error', (error) => {
+      cause ??= `could not start (${error.code})`
+    })
     child.stdin.on('error', () => {}) // a broken pipe is reported by 'close'
-    child.stderr
-      .setEncoding('utf8')
-      .on('data', (text) => (stderr = (stderr + text).slice(-KEPT_STDERR)))
+    child.stderr.setEncoding('utf8').on('data', (text) => {
+      stderr = (stderr + text).slice(-KEPT_STDERR)
+    })
 
     const transport = new JsonRpcLineTransport(child.stdout, child.stdin)
     transport.onNotification((method, params) => {
