@@ -1,6 +1,7 @@
 """Helpers for tests that use the real runtime."""
 
 import os
+import signal
 import threading
 import uuid
 from pathlib import Path
@@ -60,6 +61,12 @@ class Sleeper:
 
     def is_running(self):
         return self.pid() is not None
+
+    async def kill(self):
+        """Return once its parent has reaped it, and so knows."""
+        pid = await eventually(self.pid)
+        os.kill(pid, signal.SIGKILL)
+        await eventually(lambda: not os.path.exists(f"/proc/{pid}"))
 
     def pid(self):
         wanted = f"sleep\0{self.seconds}\0".encode()

@@ -2,6 +2,8 @@
 
 from ._lazy import lazy_exports
 
+__version__ = "0.1.0"
+
 TYPE_CHECKING = False  # Importing `typing` would slow every command down.
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import trio
 
 import dsh_trio
 from dsh_trio import open_harness
-from dsh_trio.testing import Call
+from dsh_trio.testing import Call, Reply
 from tests.support import (
     VERSIONS,
     Sleeper,
@@ -188,3 +188,43 @@ async def test_ctrl_c(gateway, workspace, monkeypatch):
     assert (await process.wait(), last_words) == (0, b"interrupted")
     assert not is_alive(int(pid))
     assert not sleeper.is_running()
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_cancel_before_the_response_starts(gateway, options_for, version):
+    gateway.script = [Reply("Too late.", delay=100)]
+    async with open_harness(**options_for(version)) as harness:
+        session = harness.session()
+        await cancel_when(gateway.wait_for_request, session.run, "Talk.")
+        await wait_for(gateway.requests[0].disconnected)
+        await assert_quiet_and_usable(gateway, session)
+        history = await session.history()
+    endings = [event.reason for event in history if isinstance(event, dsh_trio.TurnEnded)]
+    assert endings == ["aborted", "completed"]
+
+
+async def test_cancel_on_sdk_minimal(gateway, options):
+    sleeper = Sleeper()
+    gateway.script = [Call("bash", {"command": sleeper.command})]
+    async with open_harness(**options, profile="sdk-minimal") as harness:
+        session = harness.session()
+        await cancel_when(lambda: eventually(sleeper.is_running), session.run, "Sleep.")
+        await eventually(lambda: not sleeper.is_running())
+        await assert_quiet_and_usable(gateway, session)
+
+
+async def test_closing_fails_outer_tasks_with_one_clear_error(gateway, options):
+    gateway.script = lambda request: held()
+    messages = set()
+
+    async def run():
+        with pytest.raises(dsh_trio.TransportClosedError) as caught:
+            await harness.run("Talk.")
+        messages.add(str(caught.value))
+
+    async with trio.open_nursery() as outer, open_harness(**options) as harness:
+        for _ in range(30):
+            outer.start_soon(run)
+        await gateway.wait_for_request()
+        outer.start_soon(run)
+    assert messages <= {"the runtime is shutting down", "the harness is closed"}

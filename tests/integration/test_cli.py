@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager, suppress
+from importlib.metadata import version
 
 import pytest
 
@@ -266,3 +267,26 @@ def test_a_continued_session_takes_this_commands_permission_mode(gateway, worksp
     done = cli("run", "Two.", "--session", "s", "--permission-mode", "read-only")
     assert done.stdout == "Refused.\n"
     assert not (workspace / "made").exists()
+
+
+def test_a_private_gateways_session_goes_nowhere_else_unasked(gateway):
+    gateway.script = echo
+    route = ["--api", "openai-completions", "--base-url", f"{gateway.url}/v1", "--model", "m"]
+    cli("run", "A secret.", "--session", "s", *route, "--api-key-env", "DEEPSEEK_API_KEY")
+    assert "provider 'gateway'" in cli("run", "Next.", "--session", "s", code=2).stderr
+    assert len(gateway.requests) == 1
+    assert cli("run", "Next.", "--session", "s", "--provider", "deepseek-official").stdout
+
+
+def test_doctor_is_not_fooled_by_one_lucky_reply(gateway):
+    gateway.script = [Reply("Lost.", ending="closed"), "Whole."] * 2
+    for code in (1, 0, 1, 0):
+        done = cli("run", "Go.", code=code)
+        assert ("--heal-trust=closed" in done.stderr) == bool(code)
+    assert "which may be luck" in cli("doctor", code=1).stdout
+
+
+def test_run_works_on_a_runtime_with_nothing_to_approve(gateway):
+    gateway.script = ["Hi."]
+    assert cli("run", "Go.", "--profile", "sdk-minimal").stdout == "Hi.\n"
+    assert cli("--version").stdout == f"dsh-trio {version('dsh-trio')}\n"

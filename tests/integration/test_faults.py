@@ -269,3 +269,11 @@ async def test_a_read_only_session_folder_is_an_error(gateway, options, profile,
         async with open_harness(**options | launch, profile=profile, bridge=bridge) as harness:
             await harness.run("Go.")
             assert not bridge, "with the bridge, the run itself must fail"
+
+
+async def test_a_deleted_workspace_is_named(options, workspace):
+    async with open_harness(**options) as harness:
+        os.kill(harness.pid, signal.SIGKILL)
+        workspace.rmdir()
+        with pytest.raises(dsh_trio.LaunchError, match=f"No such file or directory: {workspace}"):
+            await harness.run("Go.")

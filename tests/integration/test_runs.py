@@ -153,9 +153,11 @@ async def test_failures_are_never_answers(gateway, options, workspace):
         with pytest.raises(dsh_trio.TurnError) as caught:
             await session.run("Read it.")
         cut = await session.run("Again.")
+        history = await session.history()
     assert caught.value.code == "AUTH"
     assert caught.value.result.finish_reason == "error"
-    assert options["api_key"] not in str(caught.value)
+    assert "Wrong key" in repr(caught.value.result.events)
+    assert options["api_key"] not in repr([caught.value, caught.value.result.events, history])
     assert (cut.final_response, cut.finish_reason) == ("Cut sho", "max-tokens")
 
 

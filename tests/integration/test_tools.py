@@ -214,3 +214,9 @@ async def test_a_sandbox_without_a_backend_is_reported_once(gateway, options, tm
     [record] = caplog.records
     assert "install bubblewrap" in record.message
     assert not (options["cwd"] / "made").exists()
+
+
+async def test_approve_is_refused_where_it_would_never_be_asked(options):
+    with pytest.raises(dsh_trio.UnsupportedError, match="no sandbox"):
+        async with open_harness(**options, profile="sdk-minimal", approve=lambda *_: False):
+            pass

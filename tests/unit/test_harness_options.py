@@ -1,5 +1,6 @@
 """Bad options are refused before any runtime starts."""
 
+import asyncio
 import math
 
 import pytest
@@ -15,6 +16,9 @@ from dsh_trio.testing import FakeRuntime
         ({"request_timeout": math.nan}, ValueError, "request_timeout must be more than 0"),
         ({"shutdown_grace": "5"}, TypeError, "shutdown_grace must be a number"),
         ({"approve": True}, TypeError, "approve must be a function"),
+        ({"approve": lambda name, arguments: True}, TypeError, "name, arguments, reason"),
+        ({"heal": True}, TypeError, "heal takes rules"),
+        ({"timeout": 3}, TypeError, "move_on_after"),
         ({"tools": print}, TypeError, "list of functions"),
         ({"heal": "missing.yml"}, ValueError, "missing.yml"),
         ({"heal": [{"provider": "gw"}]}, TypeError, "must be a HealRule"),
@@ -34,3 +38,8 @@ async def test_bad_pool_size(size, error):
     with pytest.raises(error, match="size"):
         async with open_pool(size):
             pass
+
+
+def test_under_asyncio_the_error_says_so():
+    with pytest.raises(RuntimeError, match="needs Trio"):
+        asyncio.run(open_harness().__aenter__())

@@ -2,6 +2,8 @@
 
 const LIVE_CHUNKS = new Set(['text-delta', 'reasoning-delta', 'tool-call-delta'])
 const JOB_PATIENCE_MS = 60_000
+// Frozen, or fetch would add a stack to it, with which older runtimes cannot store the turn's end.
+const BY_USER = Object.freeze({ kind: 'user' })
 
 export class Runs {
   #ctx
@@ -31,7 +33,7 @@ export class Runs {
     })
     // A stopped child or job wakes its parent, which would ask the model again.
     ctx.on('agent/status', ({ agent, status }) => {
-      if (status === 'running' && this.#treeOf(agent)?.stopping) agent.cancel({ kind: 'user' })
+      if (status === 'running' && this.#treeOf(agent)?.stopping) agent.cancel(BY_USER)
     })
   }
 
@@ -52,8 +54,7 @@ export class Runs {
   async begin({ sessionId, tools, deltas, cwd }) {
     await this.create({ sessionId, cwd })
     const { agent } = this.#server.sessions.get(sessionId).handle
-    if (!this.#trees.has(agent)) this.#trees.set(agent, { tools: [] })
-    const tree = this.#trees.get(agent)
+    const tree = this.#rootTree(agent)
     if (JSON.stringify(tools) !== JSON.stringify(tree.tools)) {
       await tree.unregister?.()
       tree.tools = []
@@ -62,6 +63,7 @@ export class Runs {
     }
     tree.deltas = deltas
     tree.olderJobs = new Set(this.#liveJobs(agent).map((job) => job.id))
+    tree.heldNotices ??= []
   }
 
   async steer({ sessionId, contentBlocks }) {
@@ -79,8 +81,7 @@ export class Runs {
     const handle = this.#server.sessions.get(sessionId)?.handle
     if (!handle) return
     const { agent } = handle
-    if (!this.#trees.has(agent)) this.#trees.set(agent, { tools: [] })
-    const tree = this.#trees.get(agent)
+    const tree = this.#rootTree(agent)
     tree.deltas = 'none'
     try {
       if (cancel || release) await this.#stop(agent, tree, external)
@@ -91,17 +92,34 @@ export class Runs {
         await handle.dispose()
       }
       tree.stopping = false
+      const notices = tree.heldNotices ?? []
+      tree.heldNotices = undefined
+      if (!release) for (const notice of notices) agent[cancel ? 'inject' : 'followup'](notice)
     }
+  }
+
+  #rootTree(agent) {
+    if (!this.#trees.has(agent)) {
+      const tree = { tools: [] }
+      this.#trees.set(agent, tree)
+      // During a run, the model's reply to news of an earlier run's job would become the answer.
+      const send = agent.send
+      agent.send = (message, ...rest) => {
+        if (tree.heldNotices && tree.olderJobs.has(jobOf(message))) tree.heldNotices.push(message)
+        else send.call(agent, message, ...rest)
+      }
+    }
+    return this.#trees.get(agent)
   }
 
   async #stop(agent, tree, external) {
     tree.stopping = true
-    agent.cancel({ kind: 'user' })
+    agent.cancel(BY_USER)
     this.#ctx.get('goals')?.disarm(agent)
     // A tool that is being aborted may still start a child or a job, so look again afterwards.
     await Promise.all([this.#stopDependents(agent, tree, external), agent.whenIdle()])
     await this.#stopDependents(agent, tree, [])
-    agent.cancel({ kind: 'user' })
+    agent.cancel(BY_USER)
     await agent.whenIdle()
   }
 
@@ -156,6 +174,11 @@ export class Runs {
     const [attachment] = await admitEncodedImages(this.#ctx.get('attachments'), [image])
     return { type: 'image', attachment }
   }
+}
+
+function jobOf({ source, content }) {
+  const isNotice = (source.plugin ?? source.kind) === 'tool-jobs'
+  return isNotice ? /^background job (\S+)/.exec(content[0].text)?.[1] : undefined
 }
 
 function parentIdOf(agent) {

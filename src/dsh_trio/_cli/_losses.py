@@ -11,6 +11,7 @@ from dsh_trio.sansio._heal._report import lacks_terminator
 
 # An event's Unix time and sequence number. A forked session repeats both, and counts once.
 Stamp = tuple[float, int]
+_UNKNOWN = ("unknown", "unknown")
 
 
 @dataclass
@@ -28,6 +29,13 @@ class Route:
         last = max(self.losses)
         return sum(stamp > last for stamp in self.whole)
 
+    @property
+    def looks_repaired(self) -> bool:
+        """A route that fails only now and then must do far better than its earlier luck."""
+        first, last = min(self.losses), max(self.losses)
+        lucky = sum(first < stamp < last for stamp in self.whole)
+        return self.whole_since > 3 * lucky / len(self.losses)
+
 
 class Losses:
     def __init__(self) -> None:
@@ -38,13 +46,11 @@ class Losses:
         return {name: route for name, route in sorted(self._routes.items()) if route.losses}
 
     def add(self, history: Iterable[Event]) -> None:
-        route, retrying = self._routes["unknown", "unknown"], False
+        route, retrying = self._routes[_UNKNOWN], False
         for event in history:
             match event:
                 case Event(type="request/header"):
-                    match event.data:
-                        case {"header": {"config": {"provider": str(name), "model": str(model)}}}:
-                            route = self._routes[name, model]
+                    route = self._routes[route_of(event) or _UNKNOWN]
                 case Event(type="step/start"):
                     retrying = False
                 case Retry():
@@ -54,6 +60,14 @@ class Losses:
                         route.losses.add(_stamp(event))
                 case AssistantMessage() if not retrying and _is_finished(event):
                     route.whole.add(_stamp(event))
+
+
+def route_of(event: Event) -> tuple[str, str] | None:
+    """The provider and model that a stored event switches to."""
+    match event.data if event.type == "request/header" else None:
+        case {"header": {"config": {"provider": str(provider), "model": str(model)}}}:
+            return provider, model
+    return None
 
 
 def _is_finished(message: AssistantMessage) -> bool:

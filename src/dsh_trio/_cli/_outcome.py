@@ -26,6 +26,7 @@ class Outcome:
         self.usage = Usage()
         self.heals = 0
         self.started = False
+        self.helpful_trust: str | None = None
 
     def count(self, event: Event) -> None:
         self.started = True
@@ -45,7 +46,10 @@ class Outcome:
         code = error.code if isinstance(error, TurnError) else code
         message = str(error).removeprefix(f"{code}: ")
         if rule := re.search(r"HealRule\(.*trust='([a-z-]+)'\)", message):
-            message += f"\nOn the command line, that is: --heal-trust {rule[1]}"
+            self.helpful_trust = rule[1]
+            message += (
+                f"\nAdd it to your --heal-rules file or, with none, pass --heal-trust {rule[1]}"
+            )
         self._end("failed", code, message)
 
     def timed_out(self, seconds: float) -> None:

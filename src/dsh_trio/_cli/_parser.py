@@ -2,6 +2,8 @@
 
 import argparse
 
+from dsh_trio import __version__
+
 # Written out, as their own modules are too slow to import here. A test keeps them in step.
 APIS = ("anthropic-messages", "openai-completions", "openai-responses")
 PERMISSION_MODES = ("read-only", "workspace-write", "danger-full-access")
@@ -10,6 +12,7 @@ TRUST_LEVELS = ("stop-reason", "closed", "open-text")
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="dsh-trio", description="Drive DeepSeek Harness agents.")
+    parser.add_argument("--version", action="version", version=f"dsh-trio {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, define, summary in (
         ("demo", _add_runtime, "watch the real runtime work with a scripted model; needs no key"),

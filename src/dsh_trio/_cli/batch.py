@@ -69,6 +69,8 @@ async def _run_all(
             results.add(task, {**outcome.record(), "seconds": seconds})
             if outcome.code:
                 cause = one_line(f"{outcome.code}: {outcome.message}", 200)
+                if outcome.helpful_trust:
+                    cause += f" (trust {outcome.helpful_trust} would have healed it)"
                 note(f"[{outcome.status}] {one_line(str(task.id))}: {cause}", "warn")
             advance()
 

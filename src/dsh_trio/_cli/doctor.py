@@ -91,7 +91,7 @@ async def _check_running(
         _report_route(report, provider, model, route, rules)
     if not routes:
         report.line("streams", "no reply was lost to a missing terminator")
-    elif not all(route.whole_since for route in routes.values()):
+    elif not all(route.looks_repaired for route in routes.values()):
         say(f"\n{_TRUST_NOTE}")
 
 
@@ -114,12 +114,12 @@ def _report_route(
     text = f"{one_line(f'{provider}/{model}')} lost {lost} to a missing terminator"
     text += f", last at {local_time(route.last_loss)}"
     if since := route.whole_since:
-        report.line("streams", f"{text}; {since:,} arrived since, and none was lost")
-    else:
-        report.line("streams", text, ok=False)
+        text += f"; {since:,} arrived since, and none was lost"
+        text += "" if route.looks_repaired else ", which may be luck"
+    report.line("streams", text, ok=route.looks_repaired)
     if any(rule.matches(provider, model) for rule in rules):
         say(f"{'':18}A rule in your file covers this route.")
         return
-    lead = "Unless it has a rule already," if since else "To repair it,"
+    lead = "Unless it has a rule already," if route.looks_repaired else "To repair it,"
     say(f"{'':18}{lead} pass --heal, or put this in a --heal-rules file:\n")
     say(f"rules:\n  - provider: {json.dumps(provider)}\n    models: [{json.dumps(model)}]")

@@ -8,6 +8,7 @@ import os
 import shlex
 import stat
 import sys
+from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
 import trio
@@ -17,8 +18,9 @@ from dsh_trio._cli import _exit
 from dsh_trio._cli._approve import Approver
 from dsh_trio._cli._options import agent_options, apply_heal_flags, missing_key
 from dsh_trio._cli._screen import complain, note
-from dsh_trio._errors import HarnessError, SessionNotFoundError
+from dsh_trio._errors import HarnessError, SessionNotFoundError, UnsupportedError
 from dsh_trio.launch import LaunchOptions
+from dsh_trio.launch._options import DEFAULT_PROVIDER
 
 if TYPE_CHECKING:
     from dsh_trio import Harness
@@ -79,7 +81,13 @@ def _read_stdin() -> str:
 
 async def _run(args: argparse.Namespace, options: LaunchOptions, prompt: Prompt) -> Outcome:
     approver = Approver()
-    async with open_harness(**options, approve=approver.approve) as harness:
+    async with AsyncExitStack() as stack:
+        try:
+            harness = await stack.enter_async_context(
+                open_harness(**options, approve=approver.approve)
+            )
+        except UnsupportedError:  # A runtime with no sandbox has nothing to ask.
+            harness = await stack.enter_async_context(open_harness(**options))
         apply_heal_flags(args, harness)
         if args.prompt and "-" not in args.prompt and _stdin_has_data():
             note("stdin is not part of the prompt; add '-' as an argument to include it", "warn")
@@ -118,12 +126,20 @@ async def _converse(
 
 
 async def _check_session(args: argparse.Namespace, harness: Harness) -> None:
+    from dsh_trio._cli._losses import route_of
+
     try:
-        await harness.resume(args.session)
+        history = await harness.session(args.session).history()
     except SessionNotFoundError:
         note(f"no stored session is named {args.session}, so this starts one", "warn")
-    else:
-        note(f"[continuing] {args.session}, in the workspace that it began in")
+        return
+    provider, _ = next(filter(None, map(route_of, reversed(history))), (DEFAULT_PROVIDER, ""))
+    if provider != DEFAULT_PROVIDER and not (args.provider or args.api):
+        raise ValueError(
+            f"session {args.session} last used the provider {provider!r}. Give that gateway's "
+            f"flags again, or --provider {DEFAULT_PROVIDER} to send its history there"
+        )
+    note(f"[continuing] {args.session}, in the workspace that it began in")
 
 
 def _stdin_has_data() -> bool:
@@ -143,7 +159,8 @@ def _report(args: argparse.Namespace, outcome: Outcome) -> None:
     if outcome.code:
         complain(f"{outcome.code}: {outcome.message}")
     if outcome.status == "ok":
-        note(f"[done] {describe_usage(outcome.usage)}; --session {outcome.session_id}")
+        session = shlex.quote(str(outcome.session_id))
+        note(f"[done] {describe_usage(outcome.usage)}; --session {session}")
     elif outcome.started:
         note(f"To continue: {_continuation(args, outcome)}", "plain")
 
@@ -152,6 +169,8 @@ def _continuation(args: argparse.Namespace, outcome: Outcome) -> str:
     """The same flags, or the next prompt would go to another home or another gateway."""
     words = ["dsh-trio", "run"]
     given = {name: value for name, value in vars(args).items() if name not in _FLAGS_OF_ONE_RUN}
+    if outcome.helpful_trust and not args.heal_rules:
+        given["heal_trust"] = outcome.helpful_trust
     for name, value in (given | {"session": outcome.session_id}).items():
         flag = "--" + name.replace("_", "-")
         for each in filter(None, value if isinstance(value, list) else [value]):

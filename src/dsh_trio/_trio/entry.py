@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from typing import TYPE_CHECKING, Unpack
 
+import trio
+
 from .launcher import Launcher
 from .options import HarnessOptions, Settings
 
@@ -44,6 +46,11 @@ async def open_pool(
 
 @asynccontextmanager
 async def _booting(options: HarnessOptions, size: int) -> AsyncIterator[tuple[Settings, Launcher]]:
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError(
+            "this API needs Trio: start your program with trio.run(). "
+            "For asyncio, see docs/embedding.md"
+        )
     settings = Settings(options)
     async with aclosing(Launcher(settings.launch, settings.connect)) as launcher:
         if not settings.lazy:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -40,18 +41,23 @@ class Settings:
 
     def __init__(self, options: HarnessOptions) -> None:
         rest: dict[str, Any] = dict(options)
+        if "timeout" in rest:
+            raise TypeError("unknown option 'timeout'; for a deadline, use trio.move_on_after()")
         self.startup_timeout = _seconds(rest, "startup_timeout", STARTUP_TIMEOUT)
         self.request_timeout = _seconds(rest, "request_timeout", REQUEST_TIMEOUT)
         self.grace = _seconds(rest, "shutdown_grace", SHUTDOWN_GRACE) or SHUTDOWN_GRACE
-        self.approve = _function(rest, "approve")
-        self.before_tool = _function(rest, "before_tool")
+        self.approve = _function(rest, "approve", "name", "arguments", "reason")
+        self.before_tool = _function(rest, "before_tool", "name", "arguments")
         self.connect = _function(rest, "connect")
         self.lazy = bool(rest.pop("lazy", False))
         tools, heal = rest.pop("tools", None), rest.pop("heal", None)
         check_options(rest, also_known=HarnessOptions.__optional_keys__)
         given = {name for name, value in rest.items() if value is not None}
         if self.connect and (ignored := sorted(given - _SENT_OVER_THE_WIRE)):
-            raise ValueError(f"connect starts no process, so {', '.join(ignored)} cannot apply")
+            raise ValueError(
+                f"{', '.join(ignored)} cannot apply, as connect= (which a FakeRuntime uses) "
+                "starts no process"
+            )
         self.launch = cast(LaunchOptions, rest)
         self.tools: list[Tool] = []
         if tools is not None:
@@ -63,8 +69,10 @@ class Settings:
 
 def heal_service(heal: Sequence[HealRule] | StrPath) -> HealService:
     from .._heal_file import RuleFile
-    from ..sansio._heal import HealService
+    from ..sansio._heal import HealRule, HealService
 
+    if not isinstance(heal, Iterable | os.PathLike | HealRule):
+        raise TypeError(f"heal takes rules, such as [HealRule('*')], or a path; not {heal!r}")
     return HealService(RuleFile(heal) if isinstance(heal, str | os.PathLike) else heal)
 
 
@@ -83,8 +91,13 @@ def _seconds(options: dict[str, Any], name: str, default: float) -> float | None
     return value
 
 
-def _function(options: dict[str, Any], name: str) -> Callable[..., Any] | None:
+def _function(options: dict[str, Any], name: str, *parameters: str) -> Callable[..., Any] | None:
     value: Callable[..., Any] | None = options.pop(name, None)
     if value is not None and not callable(value):
         raise TypeError(f"{name} must be a function, not {type(value).__name__}")
+    if inspect.isfunction(value) or inspect.ismethod(value):
+        try:
+            inspect.signature(value, follow_wrapped=False).bind(*parameters)
+        except TypeError:
+            raise TypeError(f"{name} must take the arguments ({', '.join(parameters)})") from None
     return value

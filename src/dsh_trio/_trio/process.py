@@ -46,7 +46,9 @@ class RuntimeProcess:
                 start_new_session=True,
             )
         except OSError as error:
-            raise LaunchError(f"cannot start {launch.argv[0]}: {error.strerror}") from error
+            # The culprit may be the working directory.
+            culprit = error.filename or launch.argv[0]
+            raise LaunchError(f"cannot start the runtime: {error.strerror}: {culprit}") from error
         return cls(process, launch, marker)
 
     @property

@@ -7,7 +7,13 @@ from collections.abc import Callable
 
 import trio
 
-from .._errors import HarnessError, JsonRpcError, LaunchError, TransportClosedError
+from .._errors import (
+    HarnessError,
+    JsonRpcError,
+    LaunchError,
+    TransportClosedError,
+    UnsupportedError,
+)
 from ..sansio._engine import Engine
 from ..sansio._heal import HealService
 from ..sansio._jobs import Job
@@ -119,6 +125,8 @@ class Runtime:
         await launcher.check_sandbox()
         with trio.move_on_after(limit or math.inf):
             await settled(handshake)
+        if isinstance(handshake.error, UnsupportedError):
+            raise handshake.error
         # A plugin that failed to load is only a warning on stderr.
         problem = carrier.startup_problem()
         if not handshake.done:

@@ -168,6 +168,8 @@ class Launch:
                 idle.append(_rows.PROVIDERS_ROW)
             if profile.can_spare(idle):
                 disabled += idle
+        if name == "sdk-minimal" and not profile.names(_rows.QUICK_SHELL_EXIT["id"]):
+            changes.append(_rows.QUICK_SHELL_EXIT)
         changes += _rows.disable(disabled)
         rows += [_rows.READY, _rows.PATCH_CHECK] if theirs else [_rows.READY]
         # Ours come first, so that the user's win, also those among `args`.

@@ -27,12 +27,14 @@ class Profile:
 
     def can_spare(self, rows: list[str]) -> bool:
         """Whether it is the stock `sdk`, and the home neither names `rows` nor adds a plugin."""
-        files = [*self._home.glob("*.y*ml"), self._folder / "cordis.patch.yml"]
         if (self._home / "settings.yaml").exists():
             return False  # The `settings` row has yet to import it.
-        return self._bundles == _STOCK_BUNDLES and not any(
-            mentions(file, "insert", *rows) for file in files
-        )
+        return self._bundles == _STOCK_BUNDLES and not self.names("insert", *rows)
+
+    def names(self, *words: str) -> bool:
+        """Whether the home's own configuration has any of `words`."""
+        files = [*self._home.glob("*.y*ml"), self._folder / "cordis.patch.yml"]
+        return any(mentions(file, *words) for file in files)
 
 
 def mentions(file: Path, *words: str) -> bool:

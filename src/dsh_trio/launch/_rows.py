@@ -33,6 +33,12 @@ IDLE_ROWS = (
     # Describes every plugin's configuration for a settings page, and nothing else asks it.
     "settings",
 )
+# The shell of `sdk-minimal` ignores SIGTERM, so each cancel and close would wait out 3 s of grace.
+# A patch replaces a row's config whole, so the stock timeout is repeated.
+QUICK_SHELL_EXIT: Row = {
+    "id": "terminal-bash",
+    "config": {"timeoutMs": 300_000, "disposeGraceMs": 200},
+}
 TELEMETRY_ROWS = (
     "session-log-deepseek",
     "plugin-package-inventory-deepseek",

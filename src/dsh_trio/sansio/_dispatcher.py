@@ -21,6 +21,7 @@ from ._framing import MAX_FRAME_BYTES
 from ._json import loads
 from ._messages import Closed, FrameLost, Junk, Message, Notification, Request, RequestId, Response
 from ._pending import Pending
+from ._redact import MAY_QUOTE_A_GATEWAY
 from ._router import Router
 from ._state import State
 
@@ -62,6 +63,8 @@ class Dispatcher:
         self.on_junk: Callable[[Junk], object] | None = None
         self.extension: Callable[[Request | Notification], bool] | None = None
         """Is offered the `trio/` messages first, and returns whether it took one."""
+        self.scrub: Callable[[Notification], Notification] = lambda notification: notification
+        """Removes secrets from the events that report a failure."""
         self._replies: dict[RequestId, Reply[Any]] = {}
 
     def request(
@@ -104,6 +107,8 @@ class Dispatcher:
         route = self.router.route
         for message in messages:
             if type(message) is Notification:
+                if message.type in MAY_QUOTE_A_GATEWAY:
+                    message = self.scrub(message)
                 if message.method == "session.event" or not self._extend(message):
                     route(message)
                 continue

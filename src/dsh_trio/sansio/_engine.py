@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -25,6 +26,7 @@ from ._messages import Notification, Request, local_event
 from ._peer import STOCK_VISION_ROUTE, Peer
 from ._pending import Pending
 from ._prompt import Prompt, check_session_id
+from ._redact import without_secrets
 from ._run import Run, nothing_to_steer
 from ._spec import RunSpec
 from ._stored import SessionInfo, list_sessions, read_history
@@ -68,6 +70,7 @@ class Engine:
         self._jobs.on_job = on_job
         self._trees: dict[str, Tree] = {}
         self.dispatcher.extension = self._take
+        self.dispatcher.scrub = partial(without_secrets, redact)
         self.dispatcher.closed.add_done_callback(self._fail_runs)
 
     def receive_data(self, data: bytes) -> None:
@@ -114,6 +117,11 @@ class Engine:
             self.features = hello.features
             peer.takes_images = "images" in hello.features
             peer.has_wait = "wait" in hello.features
+            if jobs.approve and "approvals" not in hello.features:
+                raise UnsupportedError(
+                    "approve= would never be asked, as this runtime has no sandbox to escalate "
+                    "from; before_tool= decides on every call"
+                )
 
         def unanswered(error: Exception) -> None:
             raise LaunchError("the bridge did not load") if is_unknown_method(error) else error
@@ -224,8 +232,11 @@ class Engine:
         return read_history(self.dispatcher, check_session_id(session_id))
 
     def shutdown(self) -> Pending[None]:
-        """Ask the runtime to save and exit. Keep reading until it has."""
-        return self.dispatcher.request("shutdown", limit="none").then(lambda _: None)
+        """Ask the runtime to save and exit, which fails all runs. Keep reading until it has."""
+        reply = self.dispatcher.request("shutdown", limit="none")
+        self._peer.shutting_down = True
+        self._fail_runs()
+        return reply.then(lambda _: None)
 
     def _tree(self, session_id: str) -> Tree:
         if session_id not in self._trees:
@@ -242,8 +253,8 @@ class Engine:
 
     def _fail_runs(self) -> None:
         for tree in list(self._trees.values()):
-            if tree.active:
-                tree.active.fail(self.dispatcher.closed.result())
+            if tree.active and (error := self._peer.end):
+                tree.active.fail(error)
 
     def _take(self, message: Request | Notification) -> bool:
         if message.method == "trio/event" or self.dispatcher.closed.done:

@@ -8,6 +8,7 @@ from ._events import (
     AssistantMessage,
     Compacted,
     Event,
+    GoalChanged,
     Healed,
     HealRefused,
     InboxChanged,
@@ -27,6 +28,8 @@ WATCHED = frozenset(
         "assistant/message",
         "compaction/summary",
         "goal/change",
+        "job/registered",
+        "job/settled",
         "session.status",
         "subagent.finished",
         "subagent.started",
@@ -57,7 +60,8 @@ class Interval:
         """Whether the root has gone idle since the receipt."""
         self.discarded = False
         self.text = ""
-        self.turns = 0
+        self.replies = 0
+        self.abandoned_goal: GoalChanged | None = None
         self.ending: TurnEnded | None = None
         self.failure: TurnEnded | None = None
         self.advice = ""
@@ -149,8 +153,8 @@ class Interval:
         match event:
             case AssistantMessage():
                 self.text, self.advice = event.text, ""
+                self.replies += 1
             case TurnStarted():
-                self.turns += 1
                 self.ending = None
             case TurnEnded():
                 self.ending = event
@@ -159,6 +163,9 @@ class Interval:
                     self.failure = self.failure or event
             case StatusChanged(status="idle"):
                 self.rested = True
+            case GoalChanged(operation="block") if self.ending is not None:
+                # Between turns, so it was the runtime, and the model has not explained it.
+                self.abandoned_goal = event
             case HealRefused():
                 self.advice = event.advice
             case _:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from .._errors import ProtocolError, ToolError
+from . import _foreign
 from ._json import as_json, loads
 from ._messages import Request
 from ._pending import Pending
@@ -80,7 +81,7 @@ class Job:
 
     def _as_json(self, value: Any) -> str:
         try:
-            return as_json(msgspec.to_builtins(value))
+            return as_json(msgspec.to_builtins(value, enc_hook=_foreign.encode))
         except (TypeError, ValueError, RecursionError) as error:
             raise TypeError(f"tool {self.name!r} returned what is not JSON: {error}") from None
 

@@ -124,6 +124,11 @@ class Catalog(Payload):
     mode: str
 
 
+class Job(Payload):
+    job_id: str
+    kind: str
+
+
 class Heal(Payload):
     provider: str
     model: str

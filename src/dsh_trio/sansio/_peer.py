@@ -28,6 +28,14 @@ class Peer:
         self.takes_images = False
         self.has_wait = True
         self.has_abandoned_work = False
+        self.shutting_down = False
+
+    @property
+    def end(self) -> HarnessError | None:
+        """Why the runtime will do no more for any run, if that is so."""
+        if self.dispatcher.closed.done:
+            return self.dispatcher.closed.result()
+        return TransportClosedError("the runtime is shutting down") if self.shutting_down else None
 
     def request(
         self, method: str, params: Any, shape: Any = Any, limit: Limit = "reply"
@@ -58,15 +66,13 @@ class Peer:
 
     def refusal(self) -> HarnessError | None:
         """Why no new run can start here, if that is so."""
-        if self.dispatcher.closed.done:
-            return self.dispatcher.closed.result()
-        if self.has_abandoned_work:
+        if self.end is None and self.has_abandoned_work:
             return TransportClosedError("the runtime must be restarted to stop a cancelled run")
-        return None
+        return self.end
 
     def stop_failed(self, cause: Exception) -> None:
         # An error reply comes from saving, after the agent was stopped.
-        if isinstance(cause, JsonRpcError):
+        if isinstance(cause, JsonRpcError) or self.shutting_down:
             return
         message = f"the runtime was stopped because it did not confirm a cancel ({cause})"
         self.dispatcher.close(TransportClosedError(message))

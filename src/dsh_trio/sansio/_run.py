@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._errors import (
     HarnessError,
     JsonRpcError,
+    ProtocolError,
     ToolError,
     TurnError,
     UnsupportedError,
 )
 from ._dispatcher import Limit
-from ._events import TurnEnded
+from ._events import GoalChanged, TurnEnded
 from ._feed import Feed
 from ._interval import GOOD_ENDINGS, Interval
 from ._jobs import Job
@@ -67,7 +69,7 @@ class Run(Pending[RunResult[Any]]):
         if self.phase in (Phase.STOPPING, Phase.DONE):
             return
         sent = self.prompted.done
-        if self.phase in (Phase.QUEUED, Phase.SAVING) or self._peer.dispatcher.closed.done:
+        if self.phase in (Phase.QUEUED, Phase.SAVING) or self._peer.end is not None:
             self._finish(error)
         elif not self._peer.bridged:
             # A prompt that is left in the inbox would run ahead of the next one.
@@ -113,9 +115,8 @@ class Run(Pending[RunResult[Any]]):
             return
         self._advance(Step.TAKE_TURN)
         self.had_turn = True
-        self._tree.tools = self.spec.tools
         opened = Pending.of(False) if self.spec.new else self._tree.open()
-        self._when(opened, lambda _: self._begin())
+        self._when(opened, self._await_earlier_work)
 
     def check(self) -> None:
         """End the run if its time has come."""
@@ -157,7 +158,7 @@ class Run(Pending[RunResult[Any]]):
         """Raises ToolError while the model has tries left; after that, fails the run."""
         assert self._output is not None
         try:
-            self._output.submit(arguments, self.interval.turns)
+            self._output.submit(arguments, self.interval.replies)
         except ToolError:
             if not self._output.exhausted:
                 raise
@@ -165,7 +166,13 @@ class Run(Pending[RunResult[Any]]):
             return False
         return True
 
+    def _await_earlier_work(self, _: object) -> None:
+        """What an `until="idle"` run left going would otherwise supply this run's answer."""
+        quiet = self._tree.quiet() if self.spec.until == "settled" else Pending.of(None)
+        self._when(quiet, lambda _: self._begin())
+
     def _begin(self) -> None:
+        self._tree.tools = self.spec.tools
         blocks, tools = self.spec.blocks, [tool.spec for tool in self.spec.tools.values()]
         if not self._peer.bridged:
             self._prompt(blocks)
@@ -193,6 +200,8 @@ class Run(Pending[RunResult[Any]]):
         output = self._output
         if reason not in GOOD_ENDINGS:
             self.fail(self._failure())
+        elif goal := self.interval.abandoned_goal:
+            self._fail_goal(goal)
         elif output is None or self._has_output(output):
             self._advance(Step.SETTLE)
             self.interval.close()
@@ -202,7 +211,7 @@ class Run(Pending[RunResult[Any]]):
     def _has_output(self, output: OutputTries) -> bool:
         """If not, ask the model again or fail."""
         try:
-            if output.close_turn(self.interval.turns, self.interval.text):
+            if output.conclude(self.interval.replies, self.interval.text):
                 return True
         except Exception as error:  # From the caller's type, such as its __post_init__.
             self.fail(error)
@@ -262,6 +271,14 @@ class Run(Pending[RunResult[Any]]):
 
     def _fail_stranded(self) -> None:
         self.fail(self._failure("an earlier turn failed, so the prompt did not run: "))
+
+    def _fail_goal(self, change: GoalChanged) -> None:
+        message = "the runtime stopped the goal before it was reached"
+        with suppress(ProtocolError):
+            match change.data:
+                case {"goal": {"blockedReason": {"message": str(reason)}}}:
+                    message += f": {reason}"
+        self.fail(self._turn_error("GOAL_BLOCKED", message))
 
     def _fail_output(self, output: OutputTries) -> None:
         message = f"the model gave no valid output in {MAX_TRIES} tries. {output.problem}"

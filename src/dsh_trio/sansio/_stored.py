@@ -10,6 +10,7 @@ from ._events import Event
 from ._json import dumps
 from ._parser import reread
 from ._pending import Pending
+from ._redact import MAY_QUOTE_A_GATEWAY
 
 
 class SessionInfo(Struct, frozen=True, rename="camel"):
@@ -46,7 +47,11 @@ def read_history(dispatcher: Dispatcher, session_id: str) -> Pending[list[Event]
     def add(page: _Page) -> list[Event] | Pending[list[Event]]:
         if page.more and not page.events:
             raise ProtocolError("the runtime sent an empty page of history")
-        events.extend(reread(b"".join((head, raw, b"}}"))).decode() for raw in page.events)
+        for raw in page.events:
+            stored = reread(b"".join((head, raw, b"}}")))
+            if stored.type in MAY_QUOTE_A_GATEWAY:
+                stored = dispatcher.scrub(stored)
+            events.append(stored.decode())
         return fetch() if page.more else events
 
     return fetch()

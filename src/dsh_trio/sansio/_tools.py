@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Annotated, Any, get_type_hints
@@ -14,6 +14,7 @@ from typing import Annotated, Any, get_type_hints
 import msgspec
 
 from .._errors import ToolError
+from . import _foreign
 from ._json import dumps, repair
 
 OUTPUT_TOOL = "submit_output"
@@ -63,7 +64,7 @@ class Tool:
             schema = object_schema(arguments)
         except (NameError, TypeError) as error:
             raise TypeError(f"tool {self.name!r}: {error}") from None
-        self._decoder = msgspec.json.Decoder(arguments)
+        self._decoder = msgspec.json.Decoder(arguments, dec_hook=_foreign.decode)
         self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
         self.spec: dict[str, Any] = {
             "name": self.name,
@@ -104,7 +105,7 @@ class OutputTool:
             schema = object_schema(wrapper)
         except (NameError, TypeError) as error:
             raise TypeError(f"output={type!r} cannot be read from JSON: {error}") from None
-        self._decoder = msgspec.json.Decoder(wrapper)
+        self._decoder = msgspec.json.Decoder(wrapper, dec_hook=_foreign.decode)
         self.spec: dict[str, Any] = {
             "name": OUTPUT_TOOL,
             "description": "Hand in your final answer. Call it once, as your last action.",
@@ -120,7 +121,10 @@ class OutputTool:
 
 def object_schema(type: Any) -> dict[str, Any]:
     """JSON Schema with references inlined, as many gateways need; only recursion keeps them."""
-    (root,), definitions = msgspec.json.schema_components([type])
+    definitions: dict[str, Any] = {}
+    describe = functools.partial(_foreign.describe, definitions=definitions)
+    (root,), components = msgspec.json.schema_components([type], schema_hook=describe)
+    definitions |= components
     recursive: dict[str, Any] = {}
 
     def inline(node: Any, enclosing: tuple[str, ...]) -> Any:
@@ -188,6 +192,11 @@ def _check_sendable(spec: dict[str, Any], what: str) -> None:
 def _field(parameter: inspect.Parameter, hint: Any, note: str | None) -> tuple[Any, ...]:
     if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
         raise TypeError(f"the model cannot fill {parameter}; name each parameter")
+    if any(map(_foreign.is_foreign_constraint, (parameter.default, *_annotations(hint)))):
+        raise TypeError(
+            f"the pydantic constraint on {parameter.name!r} would be ignored; put the parameters "
+            "in a model, or use msgspec.Meta"
+        )
     # Other tool libraries read Annotated[str, "the city"] as a description.
     texts = [item for item in getattr(hint, "__metadata__", ()) if isinstance(item, str)]
     if note := " ".join(texts) or note:
@@ -199,6 +208,12 @@ def _field(parameter: inspect.Parameter, hint: Any, note: str | None) -> tuple[A
     if default is None or is_finite or isinstance(default, bool | int | str):
         return parameter.name, hint, default
     return parameter.name, hint, msgspec.field(default_factory=lambda: default)
+
+
+def _annotations(hint: Any) -> Iterator[Any]:
+    yield from getattr(hint, "__metadata__", ())
+    for argument in getattr(hint, "__args__", ()):
+        yield from _annotations(argument)
 
 
 def _validate(decoder: msgspec.json.Decoder[Any], text: str, what: str) -> Any:

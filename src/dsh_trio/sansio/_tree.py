@@ -50,14 +50,15 @@ class Tree:
         self._held: list[Notification] | None = None
         self._working: set[str] = set()
         self._external: set[str] = set()
+        self._workflows: set[str] = set()
         self._goal_armed = False
+        self._quiet: Pending[None] = Pending.of(None)
         self._asking = False
         self._users = 0
 
     @property
     def at_rest(self) -> bool:
-        busy = self.running or self.holding or self._goal_armed
-        return not (busy or self._working or self._external)
+        return not (self.running or self.holding or self._has_more_to_do)
 
     @property
     def holding(self) -> bool:
@@ -91,6 +92,13 @@ class Tree:
             run.take_turn()
 
         self.enqueue(start, run)
+
+    def quiet(self) -> Pending[None]:
+        """Resolves once no subagent, workflow or goal will wake the root again."""
+        if self._has_more_to_do:
+            self._quiet = Pending()
+            self._ask_if_stuck()
+        return self._quiet
 
     def open(self) -> Pending[bool]:
         """Resume the session if it is stored, and tell whether it exists."""
@@ -144,7 +152,7 @@ class Tree:
 
         def ended() -> None:
             if cancel or release:
-                self._working, self._external, self._goal_armed = set(), set(), False
+                self._expect_nothing()
             if release:
                 self.is_open = self.running = False
 
@@ -163,6 +171,7 @@ class Tree:
         self.running = True  # The lost frame may have said so.
         if run := self.active:
             run.fail_if_working(error)
+        self._quiet.resolve(None)
         return run is not None
 
     def observe(self, notification: Notification) -> bool:
@@ -183,6 +192,15 @@ class Tree:
     def _is_opening(self) -> bool:
         return self._opening is not None and not self._opening.done
 
+    @property
+    def _has_more_to_do(self) -> bool:
+        return bool(self._working or self._external or self._workflows or self._goal_armed)
+
+    def _expect_nothing(self) -> None:
+        self._working, self._external, self._workflows = set(), set(), set()
+        self._goal_armed = False
+        self._quiet.resolve(None)
+
     def _watch(self, notification: Notification) -> None:
         event, run, was_running = notification.decode(), self.active, self.running
         self._track(event)
@@ -192,8 +210,10 @@ class Tree:
             except ProtocolError as error:
                 run.fail(error)
             run.check()
-            if event.type in ("session.status", "subagent.finished"):
+            if event.type in ("session.status", "subagent.finished", "job/settled"):
                 self._ask_if_stuck()
+        if self.at_rest:
+            self._quiet.resolve(None)
 
     def _track(self, event: Event) -> None:
         session_id = event.session_id or ""
@@ -214,11 +234,25 @@ class Tree:
                     entry = read_data(event.frame, wire.Catalog)
                     if entry.mode == "external":
                         self._external.add(entry.child_id)
+            case UnknownEvent(type="job/registered" | "job/settled") if is_root:
+                with suppress(ProtocolError):
+                    self._track_job(event.type, read_data(event.frame, wire.Job))
+
+    def _track_job(self, type: str, job: wire.Job) -> None:
+        """A workflow is subagents at work, even between two of them. A shell job is not."""
+        if type == "job/registered" and job.kind == "workflow":
+            self._workflows.add(job.job_id)
+        elif type == "job/settled" and job.job_id in self._workflows:
+            self._workflows.remove(job.job_id)
+            if self.peer.has_wait:
+                self._working.add(job.job_id)  # Until the root has had its chance to wake.
 
     def _ask_if_stuck(self) -> None:
         """The root is idle but we expect more. In some cases no notification would come."""
         run = self.active
-        if run is None or self.running or self._asking or not run.owns_calls_of(self.root):
+        if run is None or self.running or self._asking:
+            return
+        if self._quiet.done and not run.owns_calls_of(self.root):
             return
         if (self._working or self._external) and self.peer.has_wait:
             # A parked or external subagent never reports that it has finished.
@@ -227,7 +261,8 @@ class Tree:
             waited.when(self._waited, lambda error: self._wait_failed(run, error))
         elif self._goal_armed and self.peer.bridged:
             # A goal that cannot be saved is dropped in silence.
-            self.request("trio/session/flush").when(lambda _: None, run.fail_if_working)
+            saved = self.request("trio/session/flush")
+            saved.when(lambda _: None, lambda error: self._give_up(run, error, "NOT_SAVED"))
 
     def _waited(self, _: object) -> None:
         self._working.clear()
@@ -240,13 +275,19 @@ class Tree:
             self._external.clear()
         else:
             # The agent failed and could not even record that, or the reply was lost.
-            asker.fail_if_working(error, "NO_TURN_END")
+            self._give_up(asker, error, "NO_TURN_END")
         self._look_again()
+
+    def _give_up(self, asker: Run, error: Exception, code: str) -> None:
+        asker.fail_if_working(error, code)
+        self._quiet.resolve(None)
 
     def _look_again(self) -> None:
         self._asking = False
         if self.active:
             self.active.check()
+        if self.at_rest:
+            self._quiet.resolve(None)
         self._ask_if_stuck()
 
     def _not_opened(self, error: Exception) -> bool:

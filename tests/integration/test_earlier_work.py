@@ -1,0 +1,105 @@
+"""Work that outlasts a turn is waited for, and work of an earlier run never becomes an answer."""
+
+import threading
+
+import pytest
+import trio
+
+import dsh_trio
+from dsh_trio import open_harness
+from dsh_trio.testing import Call, Reply
+from tests.support import VERSIONS, Sleeper, bash, echo, held, subagent, wait_for
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_an_earlier_runs_job_ends_during_the_last_request(gateway, options_for, version):
+    job, answer = Sleeper(), held("4")
+    gateway.script = [bash(job.command, run_in_background=True), "Started.", answer, "Noted."]
+    async with open_harness(**options_for(version)) as harness:
+        session = harness.session()
+        await session.run("Build.")
+        async with session.stream("What is 2+2?") as run:
+            await wait_for((await gateway.wait_for_request(3)).streaming)
+            await job.kill()
+            await session.history()  # A round trip, for the runtime to notice.
+            answer.hold.set()
+            result = await run.wait()
+        notice = await gateway.wait_for_request(4)
+    assert result.final_response == "4 and more"
+    assert notice.prompt.startswith("background job")
+
+
+async def test_a_run_waits_for_what_an_idle_run_left(gateway, options):
+    child, results = held("late"), []
+
+    def script(request):
+        if request.user_texts[0] == "child":
+            return child
+        if request.prompt == "delegate":
+            return "Waiting." if request.tool_results else subagent("child")
+        return echo(request) if request.prompt in ("chat", "sum") else "Report of the child."
+
+    async def ask():
+        results.append(await session.run("sum"))
+
+    gateway.script = script
+    async with open_harness(**options) as harness:
+        session = harness.session()
+        await session.run("delegate", until="idle")
+        assert (await session.run("chat", until="idle")).final_response == "re: chat"
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(ask)
+            await session.history()
+            child.hold.set()
+    assert results[0].final_response == "re: sum"
+    assert {event.session_id for event in results[0].notifications} == {session.id}
+
+
+async def test_a_background_workflow_holds_the_run_open(gateway, options):
+    root_is_idle = threading.Event()
+    workflow = {
+        "meta": {"name": "two", "description": "Two agents in turn."},
+        "script": "await agent('first'); return await agent('second')",
+        "run_in_background": True,
+    }
+
+    def script(request):
+        if request.user_texts[0] != "Go.":
+            return Reply(["part", " done"], hold=root_is_idle)
+        if request.prompt == "Go.":
+            return "Started." if request.tool_results else Call("workflow", workflow)
+        return "All done."
+
+    def watch(event):
+        if isinstance(event, dsh_trio.StatusChanged) and event.status == "idle":
+            root_is_idle.set()
+
+    gateway.script = script
+    # The sandbox hides /tmp, where the runtime that runs the script may be installed.
+    async with open_harness(**options, permission_mode="danger-full-access") as harness:
+        result = await harness.run("Go.", on_notification=watch)
+    assert result.final_response == "All done."
+    assert sum(request.user_texts[0] != "Go." for request in gateway.requests) == 2
+
+
+async def test_a_goal_that_runs_out_of_rounds_is_an_error(gateway, options):
+    goal = Call("create_goal", {"objective": "Endless.", "max_goal_rounds": 2})
+    gateway.script = [goal, "Set.", "Working.", "Still working.", "Fine."]
+    async with open_harness(**options) as harness:
+        session = harness.session()
+        with pytest.raises(dsh_trio.TurnError, match="limit of 2 rounds") as caught:
+            await session.run("Go.")
+        assert (await session.run("Never mind.")).final_response == "Fine."
+    assert caught.value.code == "GOAL_BLOCKED"
+
+
+async def test_an_output_that_a_steer_overtakes_is_asked_for_again(gateway, options):
+    stale = Reply(
+        ["Here", "."], calls=[Call("submit_output", {"output": 1})], hold=threading.Event()
+    )
+    gateway.script = [stale, "Correction: it is two.", "```json\n2\n```"]
+    async with open_harness(**options) as harness, harness.session().stream("?", output=int) as run:
+        await gateway.wait_for_request()
+        await run.steer("Check again.")
+        stale.hold.set()
+        assert (await run.wait()).output == 2

@@ -1,0 +1,64 @@
+"""Paths and pydantic models in tools and outputs."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import pydantic
+import pytest
+
+from dsh_trio import Tool, TurnError, open_harness
+from dsh_trio.testing import Call, FakeRuntime
+
+
+class Line(pydantic.BaseModel):
+    count: int = pydantic.Field(5, gt=0)
+
+
+class Order(pydantic.BaseModel):
+    lines: list[Line]
+
+
+async def place(order: Order, log: Path) -> list[object]:
+    return [order, log / "today"]
+
+
+async def test_they_are_validated_and_returned():
+    def call(line):
+        return Call("place", {"order": {"lines": [line]}, "log": "logs"})
+
+    script = [call({"count": -1}), call({}), Call("submit_output", {"output": {"count": 2}})]
+    with FakeRuntime(script) as fake:
+        async with open_harness(**fake.options(), tools=[place]) as harness:
+            result = await harness.run("Order.", output=Line)
+    assert "greater than 0" in fake.requests[1].tool_results[0]
+    assert json.loads(fake.requests[2].tool_results[0]) == [{"lines": [{"count": 5}]}, "logs/today"]
+    assert result.output == Line(count=2)
+    schema = json.dumps(Tool(place).spec["parameters"])
+    assert "exclusiveMinimum" in schema
+    assert "$ref" not in schema
+
+
+async def test_an_invalid_text_output_names_its_fault():
+    with FakeRuntime(['{"count": "z"}'] * 3) as fake:
+        async with open_harness(**fake.options()) as harness:
+            with pytest.raises(TurnError, match="valid integer"):
+                await harness.run("Count.", output=Line)
+
+
+def as_default(n: int = pydantic.Field(5)): ...
+def as_annotation(n: list[Annotated[int, pydantic.Field(gt=0)]]): ...
+def unreadable(n: complex): ...
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (as_default, "constraint on 'n' would be ignored"),
+        (as_annotation, "constraint on 'n' would be ignored"),
+        (unreadable, "complex cannot be read from JSON; use"),
+    ],
+)
+def test_what_would_be_misread_is_refused(function, message):
+    with pytest.raises(TypeError, match=message):
+        Tool(function)
