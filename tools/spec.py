@@ -52,6 +52,16 @@ def _compact(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
+def _sort_unions(node: Any) -> None:
+    """Their order differs between versions of msgspec."""
+    if isinstance(node, dict):
+        node.get("anyOf", []).sort(key=str)
+        node = list(node.values())
+    if isinstance(node, list):
+        for item in node:
+            _sort_unions(item)
+
+
 def _schema() -> dict[str, Any]:
     groups: dict[str, dict[str, Any]] = {
         "eventData": {type: shape for type, (shape, _) in EVENT_TYPES.items()},
@@ -72,6 +82,7 @@ def _schema() -> dict[str, Any]:
     }
     shapes = [shape for group in groups.values() for shape in group.values()]
     references, definitions = msgspec.json.schema_components(shapes)
+    _sort_unions(definitions)
     unused = iter(references)
     properties = {
         name: {"type": "object", "properties": {key: next(unused) for key in group}}

@@ -153,10 +153,7 @@ class TurnStarted(Event, frozen=True):
 
 
 class TurnEnded(Event, frozen=True):
-    """`reason` is `completed`, `max-tokens`, `aborted`, `blocked` or `error` (with a `code`).
-
-    In a history, `interrupted` marks a turn during which the runtime died.
-    """
+    """`reason`: completed, max-tokens, aborted, blocked, error (see `code`) or interrupted."""
 
     reason: str
     code: str | None
