@@ -107,6 +107,8 @@ def sample(side, work, round, url):
         }
         # Keeps the official side's telemetry on this machine, without changing its rows.
         env |= {"DSH_TELEMETRY_OTLP_URL": url, "PYTHONPATH": str(Path(__file__).parents[1])}
+        # The runtime does not exit before it has swept what earlier ones left in the temp folder.
+        env["TMPDIR"] = folder
         workspace = Path(folder, "workspace")
         workspace.mkdir()
 

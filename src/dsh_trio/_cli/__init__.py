@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -16,6 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     args = build_parser().parse_args(argv)
     _prepare_streams()
+    atexit.register(gc.freeze)  # Collecting at exit would only add 20 ms.
 
     from dsh_trio._cli._screen import complain
     from dsh_trio._errors import HarnessError
