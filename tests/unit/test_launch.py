@@ -53,6 +53,8 @@ def install_wheel(tmp_path, monkeypatch):
         (site / "deepseek_harness_runtime" / "__init__.py").touch()
         (site / f"deepseek_harness_runtime_bin-{version}.dist-info").mkdir()
         monkeypatch.syspath_prepend(site)
+        # A test of the official SDK may have imported the real one in this process.
+        monkeypatch.delitem(sys.modules, "deepseek_harness_runtime", raising=False)
         return program
 
     return install
