@@ -9,6 +9,7 @@ import pytest
 
 from dsh_trio._cli import main
 from dsh_trio._plugin import _install
+from dsh_trio.launch import prepare
 
 MANIFEST = {
     "name": "我的配置",
@@ -139,3 +140,11 @@ def test_both_languages_have_every_string_that_the_page_uses():
     assert used <= strings["en"].keys() == strings["zh"].keys()
     for key, english in strings["en"].items():
         assert re.findall(r"{\w+}", english) == re.findall(r"{\w+}", strings["zh"][key])
+
+
+@pytest.mark.parametrize("name", ["sdk", "sdk-minimal"])
+def test_the_plugin_goes_into_the_home_that_a_launch_uses(name, tmp_path, monkeypatch):
+    monkeypatch.delenv("DSH_HOME")
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    with prepare(profile=name, runtime_bin=sys.executable) as launch:
+        assert _install.Profile(name).home == launch.home

@@ -8,7 +8,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsh_trio.launch import LaunchOptions, Model, Provider, check_options, default_home
+from dsh_trio.launch import LaunchOptions, Model, Provider, check_options
+from dsh_trio.launch._folders import choose_home
 from dsh_trio.launch._options import DEFAULT_PROVIDER, absolute
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ def key_is_set(args: argparse.Namespace) -> bool:
 def key_files(args: argparse.Namespace) -> list[Path]:
     """The files in which the runtime may find a key by itself. We do not read them."""
     workspace = Path(absolute(getattr(args, "cwd", None) or os.curdir))
-    home = home_of(args)
+    home = choose_home(args.home, args.profile, os.environ)
     places = [home / ".credentials.yaml", home / ".env", workspace / ".env"]
     places += map(Path, filter(None, [args.cordis, *(args.patch or ())]))
     return [place for place in places if place.is_file()]
@@ -81,10 +82,6 @@ def missing_key(args: argparse.Namespace) -> str:
     if args.api_key_env:  # Not quoted, in case it is the key itself.
         return "no API key: the variable that --api-key-env names is not set"
     return f"no API key: set {KEY_VARIABLE}, or try `dsh-trio demo`, which needs none"
-
-
-def home_of(args: argparse.Namespace) -> Path:
-    return Path(absolute(args.home or os.environ.get("DSH_HOME", "").strip() or default_home()))
 
 
 def apply_heal_flags(args: argparse.Namespace, pool: Pool) -> None:

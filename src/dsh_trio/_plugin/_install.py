@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import HarnessError, LaunchError
-from ..launch import Launch, check_options, default_home, prepare
+from ..launch import Launch, check_options, prepare
+from ..launch._folders import choose_home
 from ._bundle import PACKAGE, bundle_files
 
 _LOCK_WAIT_SECONDS = 5
@@ -22,9 +23,8 @@ class Profile:
 
     def __init__(self, name: str, home: str | None = None) -> None:
         check_options({"profile": name, "home": home})
-        chosen = home or os.environ.get("DSH_HOME", "").strip() or default_home()
         self.name = name
-        self.home = Path(chosen).expanduser().absolute()
+        self.home = choose_home(home, name, os.environ)
         self.folder = self.home / "profiles" / name
         self._manifest = self.folder / "package.json"
         self._bundle = self.folder / "node_modules" / PACKAGE

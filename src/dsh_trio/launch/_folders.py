@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ._options import absolute
+from ._options import StrPath, absolute
 
 Checkpoint = Callable[[], None]
 POLL_SECONDS = 0.05
@@ -22,6 +22,14 @@ def default_home() -> Path:
     import platformdirs
 
     return platformdirs.user_data_path("dsh-trio", appauthor=False)
+
+
+def choose_home(home: StrPath | None, profile: str | None, env: Mapping[str, str]) -> Path:
+    """The home that a runtime started with these settings uses."""
+    if named := home or env.get("DSH_HOME", "").strip():
+        return Path(absolute(named))
+    # This profile stores sessions uncompressed, and the runtime refuses a folder that mixes both.
+    return default_home() / "sdk-minimal" if profile == "sdk-minimal" else default_home()
 
 
 def cache_root() -> Path:

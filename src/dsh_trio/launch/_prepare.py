@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 
 from .._errors import LaunchError, UnsupportedError
 from . import _rows
-from ._folders import Checkpoint, Scratch, default_home, private_cache
+from ._folders import Checkpoint, Scratch, choose_home, private_cache
 from ._options import (
     DEFAULT_MODEL,
     DEFAULT_PROVIDER,
@@ -69,8 +69,7 @@ class Launch:
         self.cwd = absolute(options.get("runtime_cwd") or self.initialize["cwd"])
         self.bridge = False
         self.runtime = runtime
-        home = options.get("home") or env.get("DSH_HOME", "").strip() or _own_home(options)
-        self.home = Path(absolute(home))
+        self.home = choose_home(options.get("home"), options.get("profile"), env)
         self._options = options
         self.sandboxed = False
         self._scratch: Scratch | None = None
@@ -249,12 +248,6 @@ def initialize_params(options: LaunchOptions) -> dict[str, Any]:
         "maxTokens": options.get("max_tokens"),
     }
     return {name: value for name, value in params.items() if value}
-
-
-def _own_home(options: LaunchOptions) -> Path:
-    # This profile stores sessions uncompressed, and the runtime refuses a folder that mixes both.
-    minimal = options.get("profile") == "sdk-minimal"
-    return default_home() / "sdk-minimal" if minimal else default_home()
 
 
 def _is_flag(argument: str, flag: str) -> bool:
