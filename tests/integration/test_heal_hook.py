@@ -16,7 +16,7 @@ from dsh_trio.sansio._heal import HealRule, HealService
 from dsh_trio.testing import Gateway, RawStream, render
 from tests.heal_cases import MESSAGES, TEXT
 
-HOOK = Path(dsh_trio.__file__).with_name("_bridge") / "heal.mjs"
+HOOK = Path(dsh_trio.__file__).with_name("_js") / "bridge/heal.mjs"
 PLUGIN = """
 import * as first from './first.mjs'
 import * as second from './second.mjs'

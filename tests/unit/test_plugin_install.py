@@ -66,7 +66,7 @@ def test_add_mends_an_outdated_copy(profile, capsys):
     (bundle / "healer.json").unlink()
     plugin("add", profile)
     assert capsys.readouterr().out.count("Restart") == 2
-    hook = files("dsh_trio") / "_bridge/heal.mjs"
+    hook = files("dsh_trio") / "_js/bridge/heal.mjs"
     assert (bundle / "heal.mjs").read_bytes() == hook.read_bytes()
     assert json.loads((bundle / "healer.json").read_text())["command"][0] == sys.executable
 

@@ -57,7 +57,7 @@ def test_every_test_that_the_spec_names_exists():
 
 def test_the_protocol_page_names_every_method_and_event_type():
     package = ROOT / "src" / "dsh_trio"
-    sources = [*package.glob("sansio/*.py"), *package.glob("_bridge/*.mjs")]
+    sources = [*package.glob("sansio/*.py"), *package.glob("_js/bridge/*.mjs")]
     names = re.findall(r"""["']((?:trio|session)/[a-z/-]+[a-z])["']""", "".join(map(read, sources)))
     wanted = {*names, *EVENT_TYPES, *METHODS} - {"session/event"}  # That one is the runtime's hook.
     page = read(SPEC / "protocol.md")

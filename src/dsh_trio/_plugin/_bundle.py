@@ -14,7 +14,7 @@ def bundle_files() -> dict[str, bytes]:
     command = [sys.executable, "-P", "-m", "dsh_trio._plugin._child"]
     return {
         **{file.name: file.read_bytes() for file in (sources / "_plugin/bundle").iterdir()},
-        "heal.mjs": (sources / "_bridge/heal.mjs").read_bytes(),
+        "heal.mjs": (sources / "_js/bridge/heal.mjs").read_bytes(),
         "healer.json": json.dumps({"command": command}).encode(),
         "client.js": _client_script().encode(),
     }

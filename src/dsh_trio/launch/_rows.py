@@ -17,9 +17,9 @@ from ._secrets import hidden_from_agent
 
 Row = dict[str, Any]
 
-BRIDGE_FOLDER = Path(__file__).absolute().parent.parent / "_bridge"
-_PLUGINS = Path(__file__).absolute().parent / "_plugins"
-PRELOAD = _PLUGINS / "preload.cjs"
+_JS = Path(__file__).absolute().parent.parent / "_js"
+_PLUGINS = _JS / "plugins"
+PRELOAD = _JS / "boot/preload.cjs"
 PROVIDERS_ROW = "llm-pi-ai"
 # Slow to start, and of no use to the stock `sdk` profile.
 IDLE_ROWS = (
@@ -55,7 +55,7 @@ def added_rows(options: LaunchOptions, env: dict[str, str], *, bridge: bool) -> 
     """The rows that we add on every generation. Their secrets go into `env`."""
     rows: list[Row] = []
     if bridge:
-        rows.append({"id": "dsh-trio-bridge", "name": str(BRIDGE_FOLDER / "index.mjs")})
+        rows.append({"id": "dsh-trio-bridge", "name": str(_JS / "bridge/index.mjs")})
     if (text := options.get("system_prompt")) is not None:
         plugin = str(_PLUGINS / "system-prompt.mjs")
         rows.append({"id": "dsh-trio-system-prompt", "name": plugin, "config": {"text": text}})

@@ -16,7 +16,7 @@ if (DSH_TRIO_PRELOAD) {
   if (patch) addPatch(patch)
   exitOnFailedStart()
   if (bootCache && process.getBuiltinModule?.('node:sea').isSea()) {
-    require('../../_bridge/boot.mjs').speedUp(bootCache, replaceFile)
+    require('./index.mjs').speedUp(bootCache, replaceFile)
   }
 }
 

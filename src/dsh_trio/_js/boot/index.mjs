@@ -3,10 +3,10 @@
 // Built-in modules are never imported here: that would freeze their named exports before the
 // packer has replaced some of them.
 
-import { loadAddonAlone } from './boot-addon.mjs'
-import { compressSmallInputsAtOnce } from './boot-compress.mjs'
-import { deferLibraries } from './boot-defer.mjs'
-import { openMemory, rememberPackageScan, rememberResolutions } from './boot-resolve.mjs'
+import { loadAddonAlone } from './addon.mjs'
+import { compressSmallInputsAtOnce } from './compress.mjs'
+import { deferLibraries } from './defer.mjs'
+import { openMemory, rememberPackageScan, rememberResolutions } from './resolve.mjs'
 
 const Module = process.getBuiltinModule('node:module')
 
