@@ -83,6 +83,8 @@ class LaunchOptions(TypedDict, total=False):
     mcp_servers: Mapping[str, McpServer] | None
     telemetry: bool | None
     bridge: bool | None
+    shortcuts: bool | None
+    stall_timeout: float | None
 
 
 def check_options(options: Mapping[str, Any], also_known: Iterable[str] = ()) -> None:
@@ -156,6 +158,13 @@ def _count(name: str, value: Any) -> None:
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
     if not 0 <= value <= _LARGEST_JS_INTEGER:
         raise ValueError(f"{name} must be positive and below 2**53 (0 means unset), not {value}")
+
+
+def _seconds(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{name} must be a number of seconds, not {type(value).__name__}")
+    if not value > 0:
+        raise ValueError(f"{name} must be more than 0 seconds, not {value}")
 
 
 def _argument(name: str, value: Any) -> None:
@@ -334,4 +343,6 @@ _CHECKS: dict[str, Check] = {
     "mcp_servers": _mapping_of(_server_name, _mcp_server),
     "telemetry": _flag,
     "bridge": _flag,
+    "shortcuts": _flag,
+    "stall_timeout": _seconds,
 }

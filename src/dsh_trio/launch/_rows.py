@@ -55,7 +55,12 @@ def added_rows(options: LaunchOptions, env: dict[str, str], *, bridge: bool) -> 
     """The rows that we add on every generation. Their secrets go into `env`."""
     rows: list[Row] = []
     if bridge:
-        rows.append({"id": "dsh-trio-bridge", "name": str(_JS / "bridge/index.mjs")})
+        config: Row = {
+            "shortcuts": options.get("shortcuts") is not False,
+            "stallTimeoutMs": 1000 * (options.get("stall_timeout") or 300),
+        }
+        plugin = str(_JS / "bridge/index.mjs")
+        rows.append({"id": "dsh-trio-bridge", "name": plugin, "config": config})
     if (text := options.get("system_prompt")) is not None:
         plugin = str(_PLUGINS / "system-prompt.mjs")
         rows.append({"id": "dsh-trio-system-prompt", "name": plugin, "config": {"text": text}})

@@ -27,6 +27,7 @@ from ._peer import STOCK_VISION_ROUTE, Peer
 from ._pending import Pending
 from ._prompt import Prompt, check_session_id
 from ._redact import without_secrets
+from ._requests import RequestPolicy
 from ._run import Run, nothing_to_steer
 from ._spec import RunSpec
 from ._stored import SessionInfo, list_sessions, read_history
@@ -69,6 +70,7 @@ class Engine:
         self._jobs = Jobs(self.dispatcher, tools_by_name(tools), approve, before_tool)
         self._jobs.on_job = on_job
         self._trees: dict[str, Tree] = {}
+        self._requests = RequestPolicy()
         self.dispatcher.extension = self._take
         self.dispatcher.scrub = partial(without_secrets, redact)
         self.dispatcher.closed.add_done_callback(self._fail_runs)
@@ -262,6 +264,10 @@ class Engine:
         try:
             if message.method.startswith("trio/heal/"):
                 self._serve_heal(message)
+            elif message.method.startswith("trio/request/"):
+                answer = self._requests.handle(message.method, message.params)
+                if isinstance(message, Request):
+                    self.dispatcher.connection.respond(message.id, answer)
             elif message.method == "trio/call" and isinstance(message, Request):
                 call = msgspec.convert(message.params, Call)
                 chain = self.dispatcher.router.lineage.ancestry(call.session_id)

@@ -2,7 +2,9 @@
 // decision is made in Python. The methods are specified in spec/protocol.md.
 
 import { Calls } from './calls.mjs'
+import { installGuard } from './guard.mjs'
 import { installHeal } from './heal.mjs'
+import { installRequests } from './requests.mjs'
 import { Runs } from './runs.mjs'
 import { history, list, resume } from './sessions.mjs'
 import { takeShortcuts } from './shortcuts.mjs'
@@ -10,7 +12,7 @@ import { takeShortcuts } from './shortcuts.mjs'
 export const name = 'dsh-trio-bridge'
 export const inject = ['agents', 'sessions', 'tools', 'llm']
 
-export async function apply(ctx) {
+export async function apply(ctx, config) {
   const { HarnessSdkJsonRpcServer } = await ctx.loader.import('@deepseek-ai/dsh-sdk-jsonrpc-server')
   const { prototype } = HarnessSdkJsonRpcServer
   const stock = prototype.handleRequest
@@ -19,7 +21,7 @@ export async function apply(ctx) {
 
   prototype.handleRequest = async function (method, params) {
     if (method === 'trio/hello') {
-      methods = connect(ctx, this, stock, params)
+      methods = connect(ctx, this, stock, params, config)
       return { features: await features(ctx, this) }
     }
     if (!Object.hasOwn(methods, method)) return stock.call(this, method, params)
@@ -30,8 +32,10 @@ export async function apply(ctx) {
   })
 }
 
-function connect(ctx, server, stock, wishes) {
-  takeShortcuts(ctx, server.transport)
+function connect(ctx, server, stock, wishes, config) {
+  if (config.shortcuts) takeShortcuts(ctx, server.transport)
+  installRequests(ctx, server.transport, config)
+  installGuard(ctx, server.transport, config)
   installHeal(ctx, server.transport)
   const runs = new Runs(ctx, server, new Calls(ctx, server.transport, wishes))
   return {

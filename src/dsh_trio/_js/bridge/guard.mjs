@@ -1,0 +1,1 @@
+export function installGuard(_ctx, _peer, _config) {}

@@ -1,0 +1,1 @@
+export function installRequests(_ctx, _peer, _config) {}
