@@ -26,7 +26,7 @@ from tests.support import subagent, was_told_of_subagent
 NATIVE = "native"
 ROUTES = (NATIVE, *DIALECTS)
 ANSWER = "".join(TEXT.text)
-EVERYTHING = [HealRule("*")]
+EVERYTHING = [HealRule("*", trust="closed")]
 ONE_QUICK_RETRY = {
     "mode": "normal",
     "maxRetries": 1,
@@ -104,7 +104,7 @@ def failure(error):
 
 
 async def check_cases(harness, gateway, cases):
-    """Run the cases under a default rule, each beside its healthy twin. Return the outcomes."""
+    """Run the cases under a `closed` rule, each beside its healthy twin. Return the outcomes."""
     answers = {case.id: RawStream(case.chunks, case.close) for case in cases}
     twins = {case.id: f"healthy-{hash(repr(case.reply))}" for case in cases}
     answers |= {twins[case.id]: RawStream(render(case.reply, case.dialect)) for case in cases}
@@ -144,7 +144,7 @@ async def check_cases(harness, gateway, cases):
 async def test_the_cases_and_their_sessions_afterwards(gateway, options_on, route):
     cases = [case for case in CASES if case.dialect == dialect_of(route) and case.number != 14]
     healed = [case for case in cases if case.heals_by_default]
-    async with open_harness(**options_on(route), heal=[HealRule(provider_of(route))]) as harness:
+    async with open_harness(**options_on(route), heal=EVERYTHING) as harness:
         outcomes = await check_cases(harness, gateway, cases)
         [heal] = outcomes[healed[0].id].heals
         model = gateway.requests[0].model
@@ -273,7 +273,7 @@ async def test_a_change_of_rules_waits_for_the_next_request(gateway, options):
 
 async def test_edits_to_the_file_apply_from_the_next_request(gateway, options, tmp_path, caplog):
     path = tmp_path / "heal.yml"
-    path.write_text("rules: [{provider: deepseek-*}]")
+    path.write_text("rules: [{provider: deepseek-*, trust: closed}]")
     gateway.script = lambda request: replace(TEXT, ending="closed")
     async with open_harness(**options, heal=path) as harness:
         assert (await harness.run("Hi")).heals

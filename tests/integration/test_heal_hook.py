@@ -170,7 +170,7 @@ def test_two_copies_heal_once(runtime, first, second, ending, close):
 
 
 def test_an_answer_of_several_megabytes_is_healed_whole(runtime):
-    runtime.services["first"].rules = [HealRule("*")]
+    runtime.services["first"].rules = [HealRule("*", trust="closed")]
     reply = replace(TEXT, text=["é" * 800_000, "x" * 1_500_000])
     assert runtime.run("closed", reply=reply) == "".join(reply.text)
 
@@ -178,7 +178,7 @@ def test_an_answer_of_several_megabytes_is_healed_whole(runtime):
 @pytest.mark.parametrize("fault", [REJECT, None], ids=["rejects", "has-no-answer"])
 @pytest.mark.parametrize("failing", ["match", "feed", "end"])
 def test_with_a_failing_peer_the_stream_is_as_without_us(runtime, failing, fault):
-    runtime.services["first"].rules = [HealRule("*")]
+    runtime.services["first"].rules = [HealRule("*", trust="closed")]
     runtime.tamper = lambda method, answer: fault if method == failing else answer
     assert runtime.run("complete") == ANSWER
     assert runtime.run("closed") == "STREAM_CLOSED"
@@ -188,14 +188,14 @@ def test_with_a_failing_peer_the_stream_is_as_without_us(runtime, failing, fault
 
 
 def test_bytes_held_for_a_peer_that_then_fails_are_not_lost(runtime):
-    runtime.services["first"].rules = [HealRule("*")]
+    runtime.services["first"].rules = [HealRule("*", trust="closed")]
     feeds = iter([{"forward": 10, "stall": None}])
     runtime.tamper = lambda method, answer: next(feeds, REJECT) if method == "feed" else answer
     assert runtime.run("complete") == ANSWER
 
 
 def test_a_peer_that_hangs_is_given_up_on_and_used_again_when_it_recovers(runtime):
-    runtime.services["first"].rules = [HealRule("*")]
+    runtime.services["first"].rules = [HealRule("*", trust="closed")]
     runtime.tamper = lambda method, answer: HANG if method == "feed" else answer
     assert runtime.run("complete") == ANSWER
     runtime.tamper = lambda method, answer: answer

@@ -213,7 +213,7 @@ def test_a_rule_from_the_page_stops_the_retries_and_survives_a_restart(web, brow
     web.stop(signal.SIGINT)
     until(lambda: not is_alive(healer))
     assert web.log.read_text() == ""
-    rule = {"provider": "my-gateway", "models": [MARKUP], "enabled": False, "trust": "closed"}
+    rule = {"provider": "my-gateway", "models": [MARKUP], "enabled": False, "trust": "stop-reason"}
     assert web.saved_rules() == [rule]
 
     web.start()

@@ -153,3 +153,8 @@ def test_a_broken_edit_is_logged_by_default(path, caplog):
     assert rules() == RULES
     [record] = caplog.records
     assert (record.name, record.levelname) == ("dsh_trio", "WARNING")
+
+
+def test_the_default_trust_is_the_strictest_and_a_named_one_stays():
+    unnamed, named = parse_rules([{"provider": "gw"}, {"provider": "gw", "trust": "closed"}])
+    assert (unnamed.trust, named.trust) == ("stop-reason", "closed")

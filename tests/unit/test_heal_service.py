@@ -51,7 +51,7 @@ def test_a_healthy_stream_makes_no_report():
     [
         ([], "stop-reason", "stop-reason"),
         ([HealRule("gw", enabled=False)], "closed", "closed"),
-        ([HealRule("*", trust="stop-reason")], "closed", "closed"),
+        ([HealRule("*")], "closed", "closed"),
         ([HealRule("gw")], "open", "open-text"),
     ],
 )
@@ -84,7 +84,7 @@ def test_no_rule_is_suggested_where_none_would_help(data, failure, how):
 
 
 def test_rules_are_read_once_per_request_and_hold_until_it_ends():
-    answers = iter([[HealRule("gw")], []])
+    answers = iter([[HealRule("gw", trust="closed")], []])
     service = HealService(lambda: next(answers))
     assert call(service, body("closed"), during=lambda: setattr(service, "rules", []))
     assert list(answers) == [[]]

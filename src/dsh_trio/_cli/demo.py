@@ -67,7 +67,7 @@ async def _run(gateway: Gateway, workspace: Path, runtime_bin: str | None) -> Ru
         from dsh_trio import HealRule
         from dsh_trio._cli._view import LiveView
 
-        harness.set_heal_rules([HealRule("deepseek-official")])
+        harness.set_heal_rules([HealRule("deepseek-official", trust="closed")])
         session = harness.session()
         view = LiveView(session.id)
         say(f"> {_PROMPT}", "bold")

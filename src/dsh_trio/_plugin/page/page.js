@@ -16,7 +16,7 @@ window.__ModuleLoader__.load({
         provider: String(rule?.provider ?? ''),
         models: [rule?.models ?? []].flat().join('\n'),
         enabled: (rule?.enabled ?? true) === true,
-        trust: String(rule?.trust ?? 'closed'),
+        trust: String(rule?.trust ?? 'stop-reason'),
       }
     }
 

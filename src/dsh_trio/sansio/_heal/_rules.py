@@ -29,7 +29,7 @@ class HealRule:
         provider: str,
         models: str | Iterable[str] = ("*",),
         enabled: bool = True,
-        trust: Trust = "closed",
+        trust: Trust = "stop-reason",
     ) -> None:
         if isinstance(models, str):
             models = (models,) if models.strip() else ()
