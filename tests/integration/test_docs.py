@@ -1,5 +1,6 @@
-"""The docs tell the truth: their programs run, their links lead somewhere."""
+"""The docs tell the truth: their programs print what they say, and their links lead somewhere."""
 
+import doctest
 import re
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from dsh_trio.testing import Call, Reply
 from tools import api_reference, doc_programs
 
 PROGRAMS = doc_programs.programs()
+# For the README's programs, where it has no output block of its own.
+README_OUTPUT = {"readme_1": "All done.\n", "readme_2": "120 bolts.\nHealed replies: 1\n"}
 
 
 def obliging_model(request):
@@ -17,6 +20,8 @@ def obliging_model(request):
         return Call("submit_output", {"output": {"approved": True, "findings": []}})
     if "stock" in request.tools and not request.tool_results:
         return Call("stock", {"item": "bolts"})
+    if request.tool_results:
+        return f"The tool said {request.tool_results[-1]}."
     return Reply(["All", " done."])
 
 
@@ -25,12 +30,25 @@ def test_program(name, gateway, workspace, monkeypatch):
     gateway.script = obliging_model
     monkeypatch.setenv("DEEPSEEK_BASE_URL", gateway.url)
     monkeypatch.setenv("DEEPSEEK_API_KEY", "scripted")
-    (workspace / "program.py").write_text(PROGRAMS[name])
-    is_test = "def test_" in PROGRAMS[name]
+    source, output = PROGRAMS[name]
+    (workspace / "program.py").write_text(source)
+    is_test = "def test_" in source
     runner = ["-m", "pytest", "-o", "trio_mode=true"] if is_test else []
     argv = [sys.executable, *runner, "program.py"]
     done = subprocess.run(argv, cwd=workspace, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    wanted = "...passed..." if is_test else output or README_OUTPUT.get(name, "")
+    if not doctest.OutputChecker().check_output(wanted, done.stdout, doctest.ELLIPSIS):
+        assert done.stdout == wanted, "see CONTRIBUTING.md for how a page gives a program's output"
+
+
+def test_an_output_block_belongs_to_the_program_before_it():
+    program, output = "```python\nprint(1)\n```\n", "```output\n1\n```\n"
+    page = f"{program}{program}It prints:\n{output}{program}<!--\n{output}-->\n"
+    assert [found.output for found in doc_programs.programs_in(page)] == ["", "1\n", "1\n"]
+    with pytest.raises(ValueError, match="follows no program"):
+        doc_programs.programs_in(f"{program}<!-- fragment -->\n{program}{output}")
 
 
 @pytest.mark.parametrize("page", doc_programs.PAGES, ids=lambda page: page.name)
