@@ -52,6 +52,11 @@ MUTANTS = [
 ]  # fmt: skip
 
 
+def source_of(package, module):
+    (path,) = (p for p in package.glob(f"sansio/**/_{module}.py") if "_heal" not in p.parts)
+    return path
+
+
 def first_failure(source):
     """The name of the first test that fails with the package in `source`, if one does."""
     options = ["-qx", "--tb=no", "-p", "no:cacheprovider", "--hypothesis-profile=unshrunk"]
@@ -76,7 +81,7 @@ def main():
             sys.exit(f"{failure} fails with no bug planted")
         print("| Planted bug | Module | First caught by |\n|---|---|---|")
         for bug, module, right, wrong in chosen:
-            path = package / "sansio" / f"_{module}.py"
+            path = source_of(package, module)
             original = path.read_text()
             if original.count(right) != 1:
                 sys.exit(f"{path.name} must hold {right!r} exactly once")

@@ -17,13 +17,15 @@ import msgspec
 
 from dsh_trio import Event, SessionInfo
 from dsh_trio.launch import prepare
-from dsh_trio.sansio import Engine, Job, Pending, Run, RunSpec, _state
-from dsh_trio.sansio._decode import EVENT_TYPES, METHODS
-from dsh_trio.sansio._engine import Directory, Hello
+from dsh_trio.sansio import Engine, Job, Pending, Run, RunSpec
+from dsh_trio.sansio._agent import _phase
+from dsh_trio.sansio._agent._engine import Directory, Hello
+from dsh_trio.sansio._agent._jobs import Call
+from dsh_trio.sansio._agent._tree import Receipt
+from dsh_trio.sansio._events._decode import EVENT_TYPES, METHODS
+from dsh_trio.sansio._events._payloads import Abort
 from dsh_trio.sansio._heal._service import _PARAMS as HEAL_PARAMS
-from dsh_trio.sansio._jobs import Call
-from dsh_trio.sansio._payloads import Abort
-from dsh_trio.sansio._tree import Receipt
+from dsh_trio.sansio._wire import _state
 from dsh_trio.testing import Call as ScriptedCall
 from dsh_trio.testing import Gateway, HttpError, Reply, Script
 from tests.heal_cases import CASES, TRUSTS
@@ -136,7 +138,7 @@ def _state_machines() -> str:
 
     return _STATE_MACHINES.format(
         table(_state.CONNECTION_TRANSITIONS, _state.Input),
-        table(_state.RUN_TRANSITIONS, _state.Step),
+        table(_phase.RUN_TRANSITIONS, _phase.Step),
     )
 
 

@@ -34,6 +34,9 @@ if TYPE_CHECKING:
     from .launch import McpServer as McpServer
     from .launch import Model as Model
     from .launch import Provider as Provider
+    from .sansio._agent._result import RunResult as RunResult
+    from .sansio._agent._stored import SessionInfo as SessionInfo
+    from .sansio._agent._tools import Tool as Tool
     from .sansio._events import AssistantMessage as AssistantMessage
     from .sansio._events import AttemptDiscarded as AttemptDiscarded
     from .sansio._events import Compacted as Compacted
@@ -57,9 +60,6 @@ if TYPE_CHECKING:
     from .sansio._events import Usage as Usage
     from .sansio._events import UserMessage as UserMessage
     from .sansio._heal import HealRule as HealRule
-    from .sansio._result import RunResult as RunResult
-    from .sansio._stored import SessionInfo as SessionInfo
-    from .sansio._tools import Tool as Tool
 else:
     __all__, __getattr__, __dir__ = lazy_exports(
         __name__,
@@ -84,8 +84,8 @@ else:
                 "TurnStarted UnknownEvent Usage UserMessage"
             ),
             ".sansio._heal": "HealRule",
-            ".sansio._result": "RunResult",
-            ".sansio._stored": "SessionInfo",
-            ".sansio._tools": "Tool",
+            ".sansio._agent._result": "RunResult",
+            ".sansio._agent._stored": "SessionInfo",
+            ".sansio._agent._tools": "Tool",
         },
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .sansio._result import RunResult
+    from .sansio._agent._result import RunResult
 
 
 class HarnessError(Exception):

@@ -5,7 +5,7 @@ from functools import partial
 
 from dsh_trio import AssistantMessage, HarnessError, TextDelta, ToolError
 from dsh_trio.sansio import Engine, Phase, RunSpec
-from dsh_trio.sansio._tools import Tool
+from dsh_trio.sansio._agent._tools import Tool
 from tests import core_wire as wire
 from tests.property.core_model import Runtime, Task
 

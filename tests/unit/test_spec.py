@@ -11,7 +11,7 @@ import pytest
 
 import dsh_trio
 from dsh_trio import sansio
-from dsh_trio.sansio._decode import DELTA, EVENT_TYPES, METHODS
+from dsh_trio.sansio._events._decode import DELTA, EVENT_TYPES, METHODS
 from tests.heal_cases import TRUSTS, heal
 from tests.support import CLASSIC
 from tools import spec
@@ -57,7 +57,7 @@ def test_every_test_that_the_spec_names_exists():
 
 def test_the_protocol_page_names_every_method_and_event_type():
     package = ROOT / "src" / "dsh_trio"
-    sources = [*package.glob("sansio/*.py"), *package.glob("_js/bridge/*.mjs")]
+    sources = [*package.glob("sansio/_[aew]*/*.py"), *package.glob("_js/bridge/*.mjs")]
     names = re.findall(r"""["']((?:trio|session)/[a-z/-]+[a-z])["']""", "".join(map(read, sources)))
     wanted = {*names, *EVENT_TYPES, *METHODS} - {"session/event"}  # That one is the runtime's hook.
     page = read(SPEC / "protocol.md")

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import msgspec
 
 from dsh_trio._errors import HarnessError, TransportClosedError, TurnError
+from dsh_trio.sansio._agent._result import RunResult
 from dsh_trio.sansio._events import AssistantMessage, Compacted, Event, Healed, Usage
-from dsh_trio.sansio._result import RunResult
 
 Status = Literal["ok", "truncated", "failed", "timeout", "interrupted"]
 

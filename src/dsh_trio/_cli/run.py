@@ -25,7 +25,7 @@ from dsh_trio.launch._options import DEFAULT_PROVIDER
 if TYPE_CHECKING:
     from dsh_trio import Harness
     from dsh_trio._cli._outcome import Outcome
-    from dsh_trio.sansio._prompt import Prompt
+    from dsh_trio.sansio._agent._prompt import Prompt
 
 _MAX_STDIN_BYTES = 256 << 20
 _EXIT_CODES = {

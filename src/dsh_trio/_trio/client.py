@@ -12,13 +12,10 @@ import trio
 from .._errors import RequestTimeoutError, TransportClosedError
 from ..launch._options import DEFAULT_MODEL, DEFAULT_PROVIDER, StrPath, check_options
 from ..launch._prepare import initialize_params
-from ..sansio._dispatcher import Dispatcher, Reply
-from ..sansio._events import Event
-from ..sansio._feed import Feed
-from ..sansio._messages import Request, RequestId
-from ..sansio._prompt import Prompt, check_session_id, content_blocks
-from ..sansio._router import Router
-from ..sansio._tree import Receipt
+from ..sansio._agent._prompt import Prompt, check_session_id, content_blocks
+from ..sansio._agent._tree import Receipt
+from ..sansio._events import Event, Feed, Router
+from ..sansio._wire import Dispatcher, Reply, Request, RequestId
 from .launcher import StreamCarrier
 from .link import Link
 from .options import REQUEST_TIMEOUT, check_seconds

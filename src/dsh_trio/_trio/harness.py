@@ -11,13 +11,13 @@ import trio
 
 from .._errors import HarnessError
 from ..launch._options import StrPath
+from ..sansio._agent._peer import missing_bridge
+from ..sansio._agent._prompt import Prompt
+from ..sansio._agent._result import RunResult
+from ..sansio._agent._spec import Until
+from ..sansio._agent._stored import SessionInfo
+from ..sansio._agent._tools import Tools
 from ..sansio._heal import HealRule, HealService
-from ..sansio._peer import missing_bridge
-from ..sansio._prompt import Prompt
-from ..sansio._result import RunResult
-from ..sansio._spec import Until
-from ..sansio._stored import SessionInfo
-from ..sansio._tools import Tools
 from .client import Client
 from .jobs import job_starter
 from .launcher import Launcher

@@ -12,7 +12,7 @@ from typing import Any
 import trio
 
 from .._errors import ToolError
-from ..sansio._jobs import Job
+from ..sansio._agent._jobs import Job
 
 # The sessions whose turns wait for the present task, outermost first.
 _serving: contextvars.ContextVar[tuple[Job, ...]] = contextvars.ContextVar("serving", default=())

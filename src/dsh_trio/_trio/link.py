@@ -10,8 +10,7 @@ from typing import Any
 import trio
 
 from .._errors import HarnessError
-from ..sansio._dispatcher import Dispatcher, Reply
-from ..sansio._messages import Junk
+from ..sansio._wire import Dispatcher, Junk, Reply
 from .waiting import Bell
 
 _logger = logging.getLogger("dsh_trio")

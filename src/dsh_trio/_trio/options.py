@@ -13,8 +13,8 @@ from ..launch import LaunchOptions, check_options
 from ..launch._options import StrPath
 
 if TYPE_CHECKING:
+    from ..sansio._agent._tools import Tool
     from ..sansio._heal import HealRule, HealService
-    from ..sansio._tools import Tool
 
 STARTUP_TIMEOUT = 60.0
 REQUEST_TIMEOUT = 300.0
@@ -61,7 +61,7 @@ class Settings:
         self.launch = cast(LaunchOptions, rest)
         self.tools: list[Tool] = []
         if tools is not None:
-            from ..sansio._tools import tools_by_name
+            from ..sansio._agent._tools import tools_by_name
 
             self.tools = list(tools_by_name(tools).values())
         self.heal = None if heal is None else heal_service(heal)

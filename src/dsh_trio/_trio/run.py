@@ -9,11 +9,11 @@ from typing import Any, Generic, Self, TypeVar
 import trio
 
 from .._errors import TransportClosedError
+from ..sansio._agent._prompt import Prompt
+from ..sansio._agent._result import RunResult
+from ..sansio._agent._run import Run
+from ..sansio._agent._spec import RunSpec
 from ..sansio._events import Event
-from ..sansio._prompt import Prompt
-from ..sansio._result import RunResult
-from ..sansio._run import Run
-from ..sansio._spec import RunSpec
 from .jobs import job_starter, sessions_waiting_for_this_task
 from .runtime import Runtime
 from .supervisor import Supervisor

@@ -14,9 +14,9 @@ from .._errors import (
     TransportClosedError,
     UnsupportedError,
 )
-from ..sansio._engine import Engine
+from ..sansio._agent._engine import Engine
+from ..sansio._agent._jobs import Job
 from ..sansio._heal import HealService
-from ..sansio._jobs import Job
 from .client import Client
 from .launcher import Carrier, Launcher
 from .link import Link

@@ -12,13 +12,13 @@ import trio
 
 from .._errors import HarnessError
 from ..launch._options import StrPath, absolute, check_options
-from ..sansio._engine import Engine
+from ..sansio._agent._engine import Engine
+from ..sansio._agent._prompt import Prompt, check_session_id
+from ..sansio._agent._result import RunResult
+from ..sansio._agent._spec import RunSpec, Until, Watch
+from ..sansio._agent._tools import Tools, tools_by_name
 from ..sansio._events import Event
 from ..sansio._pending import Pending
-from ..sansio._prompt import Prompt, check_session_id
-from ..sansio._result import RunResult
-from ..sansio._spec import RunSpec, Until, Watch
-from ..sansio._tools import Tools, tools_by_name
 from .run import RunStream, open_run, refuse_deadlock
 from .supervisor import Supervisor
 from .waiting import wait

@@ -10,7 +10,7 @@ from typing import TypeVar
 import trio
 
 from .._errors import JsonRpcError, TransportClosedError
-from ..sansio._engine import Engine
+from ..sansio._agent._engine import Engine
 from ..sansio._pending import Pending
 from .runtime import Runtime
 from .waiting import wait

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import trio
 
 if TYPE_CHECKING:
-    from ..sansio._events import Event
-    from ..sansio._feed import Feed
+    from ..sansio._events import Event, Feed
     from ..sansio._pending import Pending
 
 T = TypeVar("T")

@@ -10,7 +10,9 @@ from typing import Any
 import msgspec
 
 from .._errors import ProtocolError
-from ._framing import Frame
+
+Frame = bytes | bytearray
+"""One line without its newline. A large one is the buffer it arrived in: do not change it."""
 
 # Escaped backslashes and whole pairs are matched too, so that neither is mistaken for a half.
 _SURROGATE = re.compile(

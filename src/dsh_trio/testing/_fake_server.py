@@ -11,8 +11,8 @@ import trio
 
 from .._trio.waiting import Bell
 from ..launch._options import DEFAULT_PROVIDER
-from ..sansio._framing import LineFramer, Oversized
-from ..sansio._peer import STOCK_VISION_ROUTE
+from ..sansio._agent._peer import STOCK_VISION_ROUTE
+from ..sansio._wire import LineFramer, Oversized
 from ._dialects import encode_json
 from ._fake_agent import NEXT_STEP, NEXT_TURN, Agent, Stored
 from ._fake_model import Json, not_modelled

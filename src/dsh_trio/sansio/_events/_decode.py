@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, TypedDict
 
-from .._errors import ProtocolError
-from . import _events as events
+from ..._errors import ProtocolError
+from .._json import Frame, loads
 from . import _payloads as wire
-from ._events import Event, Usage
-from ._framing import Frame
-from ._json import loads
+from . import _types as events
+from ._types import Event, Usage
 
 DELTA = "assistant/chunk"
 

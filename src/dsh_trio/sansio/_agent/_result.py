@@ -7,11 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from ._decode import decode_event
-from ._events import Event, Healed, Usage
-from ._framing import Frame
-from ._messages import Notification
-from ._parser import reread
+from .._events import Event, Healed, Notification, Usage, decode_event
+from .._json import Frame
+from .._wire import reread
 
 T = TypeVar("T")
 

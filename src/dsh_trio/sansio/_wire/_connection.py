@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import TransportClosedError
-from ._framing import MAX_FRAME_BYTES, Frame, LineFramer, Oversized
-from ._json import dumps
+from ..._errors import TransportClosedError
+from .._json import Frame, dumps
+from ._framing import MAX_FRAME_BYTES, LineFramer, Oversized
 from ._messages import Closed, FrameLost, Junk, Message, Request, RequestId, Response
 from ._parser import Parser, lost, usual_notification
 from ._state import CONNECTION_TRANSITIONS, Input, State

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from .._errors import HarnessError, JsonRpcError, TransportClosedError, UnsupportedError
-from ._dispatcher import Dispatcher, Limit
-from ._pending import Pending
+from ..._errors import HarnessError, JsonRpcError, TransportClosedError, UnsupportedError
+from .._pending import Pending
+from .._wire import Dispatcher, Limit
 
 # Only the bridge can ask what a model takes. Without it, this is the one known to see images.
 STOCK_VISION_ROUTE = ("deepseek-official", "deepseek-flash")

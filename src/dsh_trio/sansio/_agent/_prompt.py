@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._framing import MAX_FRAME_BYTES
+from .._wire import MAX_FRAME_BYTES
 
 Block = Mapping[str, Any]
 Prompt = str | Sequence[str | Block]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._errors import ToolError
+from ..._errors import ToolError
 from ._tools import OutputTool
 
 MAX_TRIES = 3

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from .._errors import JsonRpcError, ProtocolError
-from ._decode import DELTA
-from ._framing import HEAD_BYTES, Frame
-from ._json import PairJoiner, loads, repair
-from ._messages import FrameLost, Junk, Message, Notification, Request, RequestId, Response
+from ..._errors import JsonRpcError, ProtocolError
+from .._events import DELTA, Notification
+from .._json import Frame, PairJoiner, loads, repair
+from ._framing import HEAD_BYTES
+from ._messages import FrameLost, Junk, Message, Request, RequestId, Response
 
 _NULL = Raw(b"null")
 _FRAME_START = b'{"jsonrpc"'

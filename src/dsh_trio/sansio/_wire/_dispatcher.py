@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
-from .._errors import (
+from ..._errors import (
     HarnessError,
     JsonRpcError,
     ProtocolError,
@@ -15,14 +15,12 @@ from .._errors import (
     SessionNotFoundError,
     TransportClosedError,
 )
+from .._events import BUDGET_BYTES, MAY_QUOTE_A_GATEWAY, Notification, Router
+from .._json import loads
+from .._pending import Pending
 from ._connection import Connection
-from ._feed import BUDGET_BYTES
 from ._framing import MAX_FRAME_BYTES
-from ._json import loads
-from ._messages import Closed, FrameLost, Junk, Message, Notification, Request, RequestId, Response
-from ._pending import Pending
-from ._redact import MAY_QUOTE_A_GATEWAY
-from ._router import Router
+from ._messages import Closed, FrameLost, Junk, Message, Request, RequestId, Response
 from ._state import State
 
 T = TypeVar("T")

@@ -7,24 +7,24 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from .._errors import JsonRpcError, ProtocolError, SessionNotFoundError
-from . import _payloads as wire
-from ._decode import read_data
-from ._dispatcher import Limit, is_unknown_method
-from ._events import (
+from ..._errors import JsonRpcError, ProtocolError, SessionNotFoundError
+from .._events import (
     Event,
     GoalChanged,
+    Notification,
     StatusChanged,
     SubagentStarted,
     TurnEnded,
     UnknownEvent,
+    read_data,
 )
+from .._events import payloads as wire
+from .._pending import Pending
+from .._wire import Limit, is_unknown_method
 from ._interval import WATCHED, Interval
-from ._messages import Notification
 from ._peer import Peer
-from ._pending import Pending
+from ._phase import Phase
 from ._run import Run
-from ._state import Phase
 from ._tools import Tool
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from .._errors import (
+from ..._errors import (
     HarnessError,
     JsonRpcError,
     LaunchError,
@@ -17,17 +17,15 @@ from .._errors import (
     TransportClosedError,
     UnsupportedError,
 )
-from . import _payloads as wire
-from ._dispatcher import Dispatcher, is_unknown_method
-from ._events import Event
-from ._heal import HealService
+from .._events import Event, Notification, local_event, without_secrets
+from .._events import payloads as wire
+from .._heal import HealService
+from .._pending import Pending
+from .._requests import RequestPolicy
+from .._wire import Dispatcher, Request, is_unknown_method
 from ._jobs import Approve, BeforeTool, Call, Job, Jobs
-from ._messages import Notification, Request, local_event
 from ._peer import STOCK_VISION_ROUTE, Peer
-from ._pending import Pending
 from ._prompt import Prompt, check_session_id
-from ._redact import without_secrets
-from ._requests import RequestPolicy
 from ._run import Run, nothing_to_steer
 from ._spec import RunSpec
 from ._stored import SessionInfo, list_sessions, read_history

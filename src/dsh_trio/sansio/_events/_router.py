@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from ._events import SubagentStarted
 from ._feed import BUDGET_BYTES, Feed
 from ._lineage import Lineage
-from ._messages import Notification
+from ._notification import Notification
+from ._types import SubagentStarted
 
 
 class Owner(Protocol):

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from .._errors import ProtocolError, ToolError
+from ..._errors import ProtocolError, ToolError
+from .._json import as_json, loads
+from .._pending import Pending
+from .._wire import Request
 from . import _foreign
-from ._json import as_json, loads
-from ._messages import Request
-from ._pending import Pending
 from ._tools import OUTPUT_TOOL, Tool
 
 if TYPE_CHECKING:
-    from ._dispatcher import Dispatcher
+    from .._wire import Dispatcher
     from ._tree import Tree
 
 Kind = Literal["tool", "approve", "before_tool"]

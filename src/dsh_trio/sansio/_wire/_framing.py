@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from .._json import Frame
+
 MAX_FRAME_BYTES = 256 * 1024 * 1024
 HEAD_BYTES = 1024
 _HAND_OVER_BYTES = 1024 * 1024
 _ENDLESS_FACTOR = 4
-
-Frame = bytes | bytearray
-"""One line without its newline. A large one is the buffer it arrived in: do not change it."""
 
 
 class Oversized(NamedTuple):

@@ -13,9 +13,9 @@ from typing import Annotated, Any, get_type_hints
 
 import msgspec
 
-from .._errors import ToolError
+from ..._errors import ToolError
+from .._json import dumps, repair
 from . import _foreign
-from ._json import dumps, repair
 
 OUTPUT_TOOL = "submit_output"
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from .._errors import ProtocolError
-from ._decode import DELTA
-from ._events import (
+from ..._errors import ProtocolError
+from .._events import (
+    DELTA,
     AssistantMessage,
     Compacted,
     Event,
+    Feed,
     GoalChanged,
     Healed,
     HealRefused,
     InboxChanged,
+    Notification,
     StatusChanged,
     TurnEnded,
     TurnStarted,
     UnknownEvent,
     Usage,
+    local_event,
 )
-from ._feed import Feed
-from ._framing import Frame
-from ._messages import Notification, local_event
+from .._json import Frame
 
 WATCHED = frozenset(
     {

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._errors import (
+from ..._errors import (
     HarnessError,
     JsonRpcError,
     ProtocolError,
@@ -14,17 +14,16 @@ from .._errors import (
     TurnError,
     UnsupportedError,
 )
-from ._dispatcher import Limit
-from ._events import GoalChanged, TurnEnded
-from ._feed import Feed
+from .._events import Feed, GoalChanged, TurnEnded
+from .._pending import Pending
+from .._wire import Limit
 from ._interval import GOOD_ENDINGS, Interval
 from ._jobs import Job
 from ._output import MAX_TRIES, OutputTries
-from ._pending import Pending
+from ._phase import RUN_TRANSITIONS, Phase, Step
 from ._prompt import Prompt, content_blocks
 from ._result import RunResult
 from ._spec import RunSpec
-from ._state import RUN_TRANSITIONS, Phase, Step
 
 if TYPE_CHECKING:
     from ._tree import Tree

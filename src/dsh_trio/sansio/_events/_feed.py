@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 
-from .._errors import SlowConsumerError
-from ._events import Event
-from ._messages import Notification
+from ..._errors import SlowConsumerError
+from ._notification import Notification
+from ._types import Event
 
 BUDGET_BYTES = 64 * 1024 * 1024
 _BYTES_PER_ENTRY = 300

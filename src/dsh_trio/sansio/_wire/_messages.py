@@ -6,31 +6,11 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from .._errors import JsonRpcError
-from ._decode import decode_event
-from ._events import Event
-from ._framing import Frame
-from ._json import dumps, loads
+from ..._errors import JsonRpcError
+from .._events import Notification
+from .._json import loads
 
 RequestId = int | str
-
-
-class Notification(Struct, frozen=True, gc=False):
-    """A notification, read just far enough to route it."""
-
-    method: str
-    session_id: str | None
-    type: str
-    """A session event's type; for other notifications, the method."""
-    frame: Frame
-
-    @property
-    def params(self) -> Any:
-        return self.decode().params
-
-    def decode(self) -> Event:
-        """The typed event. Never raises: what it cannot read is an UnknownEvent."""
-        return decode_event(self.session_id, self.type, self.frame)
 
 
 class Request(Struct, frozen=True):
@@ -76,10 +56,3 @@ class Closed(Struct, frozen=True):
 
 
 Message = Notification | Request | Response | Junk | FrameLost | Closed
-
-
-def local_event(session_id: str | None, type: str, data: dict[str, Any]) -> Notification:
-    """An event of our own, in the shape of the runtime's."""
-    params = {"sessionId": session_id, "event": {"type": type, "data": data}}
-    frame = dumps({"jsonrpc": "2.0", "method": "trio/event", "params": params})
-    return Notification("trio/event", session_id, type, frame)

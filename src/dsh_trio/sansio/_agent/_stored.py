@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from msgspec import Raw, Struct
 
-from .._errors import ProtocolError
-from ._dispatcher import Dispatcher
-from ._events import Event
-from ._json import dumps
-from ._parser import reread
-from ._pending import Pending
-from ._redact import MAY_QUOTE_A_GATEWAY
+from ..._errors import ProtocolError
+from .._events import MAY_QUOTE_A_GATEWAY, Event
+from .._json import dumps
+from .._pending import Pending
+from .._wire import Dispatcher, reread
 
 
 class SessionInfo(Struct, frozen=True, rename="camel"):

@@ -6,8 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ._framing import Frame
-from ._json import loads
+from .._json import Frame, loads
 
 
 class Usage(Struct, frozen=True, gc=False, rename="camel"):

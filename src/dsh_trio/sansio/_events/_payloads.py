@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from ._events import Usage
+from ._types import Usage
 
 T = TypeVar("T")
 

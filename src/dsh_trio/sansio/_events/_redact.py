@@ -8,7 +8,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from ._decode import DELTA
-from ._messages import Notification
+from ._notification import Notification
 
 MAY_QUOTE_A_GATEWAY = frozenset({"assistant/attempt", "llm/retry", "turn/end", DELTA})
 _MESSAGE = re.compile(rb'(?<="message":")[^"\\]*(?:\\.[^"\\]*)*')

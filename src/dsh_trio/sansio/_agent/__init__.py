@@ -1,0 +1,1 @@
+"""Agents on top of the wire: sessions, runs, calls into Python, and restarts."""
