@@ -108,6 +108,12 @@ def server(**fields):
         ({"providers": {"deepseek-official": ROUTE}}, ValueError, "built in"),
         (route(api="openai"), ValueError, "api must be one of"),
         (route(api_key_env="sk-hunter2"), ValueError, "name of the variable"),
+        (route(headers={"A": "hunter2\nB"}), ValueError, "one line"),
+        (route(compat={"a": object()}), TypeError, "must be a flag"),
+        (route(models=()), ValueError, "at least one model"),
+        (route(models=[Model("a", reasoning=["hard"])]), ValueError, "one of off, minimal"),
+        (route(models=[Model("a", reasoning=["off"])]), ValueError, "other than 'off'"),
+        (server(command="sh", timeout=0), ValueError, "more than 0 seconds"),
         (route(models="small"), TypeError, "models must be a list"),
         (route(models=Model("small")), TypeError, "models must be a list"),
         (route(models=["a", Model("a")]), ValueError, "each once"),
@@ -208,7 +214,10 @@ def test_only_a_bundled_classic_runtime_gets_the_default_config(install_wheel, t
 
     def config(**options):
         with prepare(bridge=False, **options) as launch:
-            return launch.env.get("DSH_CORDIS_CONFIG")
+            if ours := launch.env.get("DSH_CORDIS_CONFIG"):
+                included = json.loads(Path(ours).read_text())[0]
+                return included["config"]["path"].removeprefix("file://")
+        return None
 
     assert config(env={"DSH_CORDIS_CONFIG": ""}) == str(program.with_name("cordis.yml"))
     assert config(env={"DSH_CORDIS_CONFIG": "mine.yml"}) == config(cordis=mine) == str(mine)
@@ -277,8 +286,24 @@ def test_a_single_provider_and_its_first_model_are_the_default(program):
         ]
 
 
+@pytest.mark.parametrize(
+    ("api", "given", "used"),
+    [
+        ("anthropic-messages", "/v1/", ""),
+        ("anthropic-messages", "/anthropic/v1/messages", "/anthropic"),
+        ("openai-completions", "", "/v1"),
+        ("openai-completions", "/v1/chat/completions", "/v1"),
+        ("openai-completions", "/v1beta/openai/", "/v1beta/openai"),
+        ("openai-responses", "/", "/v1"),
+    ],
+)
+def test_an_address_is_put_as_its_dialect_wants_it(program, api, given, used):
+    with prepare(runtime_bin=program, **route(api=api, base_url=f"http://v1:1{given}")) as launch:
+        assert our_patch(launch)[0]["config"]["providers"]["gw"]["baseURL"] == f"http://v1:1{used}"
+
+
 def test_secrets_reach_no_file_argv_or_repr(program, cache):
-    secrets = [f'hunter2-"{n}"/x' for n in range(5)]
+    secrets = [f'hunter2-"{n}"/x' for n in range(6)]
     options = {
         "api_key": secrets[0],
         "env": {"GW_AUTH": secrets[1], "SOME_TOKEN": secrets[2], "A_KEY": "1"},
@@ -286,13 +311,13 @@ def test_secrets_reach_no_file_argv_or_repr(program, cache):
             "a": McpServer("sh", env={"DATABASE": secrets[3]}),
             "b": McpServer(url="http://127.0.0.1:1", headers={"Auth": f"Bearer {secrets[4]}"}),
         },
-        **route(),
+        **route(headers={"X-Auth": f"Token {secrets[5]}", "X-Debug": "1"}),
     }
     with prepare(runtime_bin=program, **options) as launch:
         files = [file.read_text() for file in cache.rglob("*") if file.is_file()]
         shown = [files, launch, launch.argv, launch.runtime, options["mcp_servers"]]
         assert files and "hunter2" not in repr(shown)
-        assert launch.redact(f"1 {' '.join(secrets)}") == "1" + " [redacted]" * 5
+        assert launch.redact(f"1 {' '.join(secrets)}") == "1" + " [redacted]" * 6
         assert "hunter2" not in launch.redact(json.dumps(secrets))
 
 

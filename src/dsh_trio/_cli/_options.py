@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import json
 import logging
 import os
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsh_trio.launch import LaunchOptions, Model, Provider, check_options
+from dsh_trio.launch import LaunchOptions, McpServer, Model, Provider, check_options
 from dsh_trio.launch._folders import choose_home
 from dsh_trio.launch._options import DEFAULT_PROVIDER, absolute
 
@@ -43,14 +45,13 @@ def agent_options(args: argparse.Namespace, *, images: bool = False) -> LaunchOp
         "cwd": args.cwd,
         "permission_mode": args.permission_mode,
         "system_prompt": args.system_prompt,
+        "stall_timeout": args.stall_timeout,
+        "mcp_servers": _mcp_servers(args),
     }
     if args.api:
-        # No default key: DeepSeek's must not go to a third party unasked.
-        if not (args.base_url and args.model and args.api_key_env):
-            raise ValueError("--api also needs --base-url, --model and --api-key-env")
-        models = [Model(args.model, images=images)]
-        route = Provider(args.api, args.base_url, args.api_key_env, models)
-        options["providers"] = {args.provider or "gateway": route}
+        options["providers"] = {args.provider or "gateway": _provider(args, images)}
+    elif args.context_window or args.header_env or args.compat:
+        raise ValueError("--context-window, --header-env and --compat also need --api")
     elif args.provider not in (None, DEFAULT_PROVIDER):
         if args.base_url or args.api_key_env:
             raise ValueError("with --provider, --base-url and --api-key-env also need --api")
@@ -58,11 +59,59 @@ def agent_options(args: argparse.Namespace, *, images: bool = False) -> LaunchOp
         options["base_url"] = args.base_url
         options["api_key"] = os.environ.get(args.api_key_env or KEY_VARIABLE, "").strip() or None
     check_options(options)
-    # A route from the user's own configuration names its own key, which the runtime looks for.
-    is_ours = args.api or args.provider in (None, DEFAULT_PROVIDER)
-    if is_ours and not key_is_set(args) and (args.api_key_env or not key_files(args)):
+    # Another address may need no key, and a route of the user's configuration names its own.
+    is_deepseeks = not args.base_url and args.provider in (None, DEFAULT_PROVIDER)
+    if not key_is_set(args) and (args.api_key_env or (is_deepseeks and not key_files(args))):
         raise ValueError(missing_key(args))
     return options
+
+
+def _provider(args: argparse.Namespace, images: bool) -> Provider:
+    if not (args.base_url and args.model):
+        raise ValueError("--api also needs --base-url and --model")
+    effort = args.reasoning_effort
+    reasoning = ["off", "high"] if effort == "off" else bool(effort)
+    model = Model(args.model, args.context_window, images=images, reasoning=reasoning)
+    headers = {}
+    for header, variable in _pairs("--header-env", args.header_env).items():
+        headers[header] = os.environ.get(variable, "").strip()
+        if not headers[header]:  # Not quoted, in case it is the value itself.
+            raise ValueError("a variable that --header-env names is not set")
+    compat = {name: _value(text) for name, text in _pairs("--compat", args.compat).items()}
+    # No default key: DeepSeek's must not go to a third party unasked.
+    return Provider(args.api, args.base_url, args.api_key_env, [model], headers, compat)
+
+
+def _mcp_servers(args: argparse.Namespace) -> dict[str, McpServer]:
+    if args.mcp_timeout and not args.mcp:
+        raise ValueError("--mcp-timeout also needs --mcp")
+    servers = {}
+    for name, server in _pairs("--mcp", args.mcp).items():
+        if server.startswith(("http://", "https://")):
+            servers[name] = McpServer(url=server, timeout=args.mcp_timeout)
+            continue
+        try:
+            command, *words = shlex.split(server)
+        except ValueError as error:
+            raise ValueError(f"--mcp {name} is not a command line: {error}") from None
+        servers[name] = McpServer(command, words, timeout=args.mcp_timeout)
+    return servers
+
+
+def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
+    parts = [each.partition("=") for each in given or ()]
+    pairs = {name.strip(): value.strip() for name, _, value in parts}
+    if not all([*pairs, *pairs.values()]) or len(pairs) < len(parts):
+        raise ValueError(f"each {flag} takes a name of its own, then '=' and a value")
+    return pairs
+
+
+def _value(text: str) -> object:
+    """JSON if it is JSON, and else a string."""
+    try:
+        return json.loads(text.lower() if text in ("True", "False") else text)
+    except ValueError:
+        return text
 
 
 def key_is_set(args: argparse.Namespace) -> bool:

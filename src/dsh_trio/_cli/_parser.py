@@ -84,6 +84,26 @@ def _add_agent(parser: argparse.ArgumentParser) -> None:
     add("--api", choices=APIS, help="the dialect of a third-party gateway at --base-url")
     add("--provider", metavar="NAME", help="the route's name (default with --api: gateway)")
     _add_key(group)
+    add("--context-window", type=_count, metavar="N", help="with --api: the model's size in tokens")
+    add(
+        "--header-env",
+        action="append",
+        metavar="HEADER=VARIABLE",
+        help="with --api: send this header, with the value in that variable; repeatable",
+    )
+    add("--header", type=_refuse_header, help=argparse.SUPPRESS)
+    add(
+        "--compat",
+        action="append",
+        metavar="SWITCH=VALUE",
+        help="with --api: a switch such as supportsStore=false; repeatable",
+    )
+    add(
+        "--stall-timeout",
+        type=_seconds,
+        metavar="SECONDS",
+        help="how long the model may send nothing (default: 300)",
+    )
 
     add = parser.add_argument_group("streams that lack their terminator").add_argument
     add("--heal", action="store_true", help="repair them when the answer is evidently whole")
@@ -94,6 +114,13 @@ def _add_agent(parser: argparse.ArgumentParser) -> None:
     add("--cwd", metavar="DIR", help="the workspace (default: the current directory)")
     add("--permission-mode", choices=PERMISSION_MODES, help="default: workspace-write")
     add("--system-prompt", metavar="TEXT", help="your own system prompt")
+    add(
+        "--mcp",
+        action="append",
+        metavar="NAME=SERVER",
+        help="an MCP server's command line or URL; repeatable",
+    )
+    add("--mcp-timeout", type=_seconds, metavar="SECONDS", help="for one MCP call (default: 60)")
     _add_launch(parser)
 
 
@@ -171,6 +198,13 @@ def _seconds(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+
+
+def _refuse_header(_: str) -> str:
+    raise argparse.ArgumentTypeError(
+        "other users can read a command line; put the value in a variable, "
+        "and give --header-env HEADER=VARIABLE"
+    )
 
 
 def _refuse_key(_: str) -> str:

@@ -33,7 +33,7 @@ def startup_problem(stderr: str) -> str | None:
         # Rows that only wait for a failed one are noise beside it.
         causes = [row for row in rows if not row[1].startswith("pending")] or rows
         return "; ".join(
-            f"plugin {name!r} did not load: {_shorten(cause)}"
+            f"plugin {name!r} did not load: {_shorten(cause)}{_last_words(name, stderr)}"
             for name, cause in causes[:_MAX_CAUSES]
         )
     if fatal := _FATAL.search(stderr):
@@ -52,6 +52,15 @@ def _failed_rows(stderr: str) -> list[tuple[str, str]]:
             (name, f"it needs the service {services}") for name, services in waiting
         ]
     return _FATAL_ROW.findall(stderr)[:1]
+
+
+def _last_words(row: str, stderr: str) -> str:
+    """The end of what an MCP server wrote, which the preload labels with the name of its row."""
+    said = " ".join(re.findall(rf"^\[{re.escape(row)}\] (.*)", stderr, re.M)).split()
+    words = " ".join(said)
+    if len(words) > _MAX_CAUSE_CHARACTERS:
+        words = f"...{words[-_MAX_CAUSE_CHARACTERS:]}"
+    return f"; the server wrote: {words}" if words else ""
 
 
 def _shorten(cause: str) -> str:

@@ -1,48 +1,60 @@
-"""The launch options, and every check on them that needs no runtime.
-
-Messages name the option and the rule, never a value that could be a secret.
-"""
+"""The launch options, and every check on them that needs no runtime."""
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict, get_args
-from urllib.parse import urlsplit
 
-StrPath = str | os.PathLike[str]
+from . import _checks as checks
+from ._checks import StrPath as StrPath
+from ._checks import absolute as absolute
+
 Api = Literal["anthropic-messages", "openai-completions", "openai-responses"]
 PermissionMode = Literal["read-only", "workspace-write", "danger-full-access"]
 
 DEFAULT_PROVIDER = "deepseek-official"
+KEY_VARIABLE = "DEEPSEEK_API_KEY"
 DEFAULT_MODEL = "deepseek-v4-flash"
-_LARGEST_JS_INTEGER = 2**53 - 1
+REASONING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 class Model(NamedTuple):
-    """A model of a third-party gateway. Limits left unset take the runtime's defaults."""
+    """A model of a third-party gateway. Limits left unset take the runtime's defaults.
+
+    `reasoning` lets `reasoning_effort` apply. It is True for every level, a list of the levels
+    that the model has, or a mapping from each level to the gateway's word for it.
+    """
 
     id: str
     context_window: int | None = None
     max_tokens: int | None = None
     images: bool = False
+    reasoning: bool | Sequence[str] | Mapping[str, str] = False
 
 
 class Provider(NamedTuple):
-    """A third-party gateway. `api_key_env` names the variable that holds its key."""
+    """A third-party gateway. `api_key_env` names the variable that holds its key, if it needs one.
+
+    `headers` go with each request, and their values are secrets. `compat` holds the runtime's
+    switches for gateways that differ from their dialect, such as `{"supportsStore": False}`.
+    """
 
     api: Api
     base_url: str
-    api_key_env: str
-    models: Sequence[str | Model]
+    api_key_env: str | None = None
+    models: Sequence[str | Model] = ()
+    headers: Mapping[str, str] | None = None
+    compat: Mapping[str, Any] | None = None
 
     def __repr__(self) -> str:
         return f"Provider(api={self.api!r}, models={self.models!r}, ...)"
 
 
 class McpServer(NamedTuple):
-    """An MCP server: a `command` that speaks on stdio, or the `url` of a Streamable HTTP one."""
+    """An MCP server: a `command` that speaks on stdio, or the `url` of a Streamable HTTP one.
+
+    `timeout` is how many seconds one of its tools may take. The runtime's default is 60.
+    """
 
     command: StrPath | None = None
     args: Sequence[StrPath] = ()
@@ -50,6 +62,7 @@ class McpServer(NamedTuple):
     cwd: StrPath | None = None
     url: str | None = None
     headers: Mapping[str, str] | None = None
+    timeout: float | None = None
 
     def __repr__(self) -> str:
         return f"McpServer(command={self.command!r}, ...)" if self.command else "McpServer(url=...)"
@@ -104,11 +117,6 @@ def check_options(options: Mapping[str, Any], also_known: Iterable[str] = ()) ->
         raise ValueError(f"model {model!r} is not among the provider's models: {listed}")
 
 
-def absolute(path: StrPath) -> str:
-    """`path` as the user meant it here, since the runtime runs in another directory."""
-    return os.path.abspath(os.path.expanduser(path))
-
-
 def provider_of(options: Mapping[str, Any]) -> str:
     # With `providers`, falling back to the default would send prompts to a gateway not meant.
     named = options.get("provider")
@@ -122,9 +130,6 @@ def models_of(provider: Provider) -> list[Model]:
     return [Model(model) if isinstance(model, str) else model for model in provider.models]
 
 
-Check = Callable[[str, Any], None]
-
-
 def _suggestion(name: str, also_known: Iterable[str]) -> str:
     import difflib
 
@@ -132,161 +137,64 @@ def _suggestion(name: str, also_known: Iterable[str]) -> str:
     return f"; did you mean {close[0]!r}?" if close else ""
 
 
-def _expect(name: str, value: object, kind: type, wanted: str) -> None:
-    if not isinstance(value, kind):
-        raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
+_variable = checks.matching(r"[^=\0]+", "a variable's name, without '='")
+_identifier = checks.matching(r"[A-Za-z0-9][\w.-]*", "a name of letters, digits, '.', '_' and '-'")
+_key_variable = checks.matching(r"(?a)[A-Za-z_]\w*", "the name of the variable that holds the key")
+_server_name = checks.matching(r"(?a)[\w-]{1,32}", "1 to 32 ASCII letters, digits, '_' and '-'")
+_header_name = checks.matching(r"(?a)[\w!#$%&'*+.^`|~-]+", "an HTTP header's name")
+_header_value = checks.matching(r"[\t\x20-\x7e]*", "one line of ASCII")
+_api_key = checks.matching(r"\s*[\x21-\x7e]+\s*", "one word of printable ASCII")
 
 
-def _flag(name: str, value: Any) -> None:
-    _expect(name, value, bool, "True or False")
+_headers = checks.optional(checks.mapping_of(_header_name, _header_value))
+_level = checks.one_of(REASONING_LEVELS)
 
 
-def _string(name: str, value: Any) -> None:
-    _expect(name, value, str, "a string")
-    if "\0" in value:
-        raise ValueError(f"{name} must not contain a NUL character")
+def _reasoning(name: str, value: Any) -> None:
+    if isinstance(value, bool):
+        return
+    if isinstance(value, Mapping):
+        checks.mapping_of(_level, checks.text)(name, value)
+    else:
+        checks.list_of(_level)(name, value)
+    if not set(value) - {"off"}:
+        raise ValueError(f"{name} must name a level other than 'off', or be False")
 
 
-def _text(name: str, value: Any) -> None:
-    _string(name, value)
-    if not value.strip():
-        raise ValueError(f"{name} must not be empty")
-
-
-def _count(name: str, value: Any) -> None:
-    if isinstance(value, bool) or not isinstance(value, int):
-        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
-    if not 0 <= value <= _LARGEST_JS_INTEGER:
-        raise ValueError(f"{name} must be positive and below 2**53 (0 means unset), not {value}")
-
-
-def _seconds(name: str, value: Any) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        raise TypeError(f"{name} must be a number of seconds, not {type(value).__name__}")
-    if not value > 0:
-        raise ValueError(f"{name} must be more than 0 seconds, not {value}")
-
-
-def _argument(name: str, value: Any) -> None:
-    _string(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
-
-
-def _path(name: str, value: Any) -> None:
-    _text(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
-
-
-def _existing(kind: str, exists: Callable[[str], bool]) -> Check:
-    def check(name: str, value: Any) -> None:
-        _path(name, value)
-        if not exists(absolute(value)):
-            raise ValueError(f"{name} is not an existing {kind}: {absolute(value)}")
-
-    return check
-
-
-_file = _existing("file", os.path.isfile)
-_directory = _existing("directory", os.path.isdir)
-
-
-def _storage(name: str, value: Any) -> None:
-    _path(name, value)
-    if os.path.exists(absolute(value)):
-        _directory(name, value)
-
-
-def _matching(pattern: str, rule: str) -> Check:
-    def check(name: str, value: Any) -> None:
-        _expect(name, value, str, "a string")
-        if not re.fullmatch(pattern, value):
-            raise ValueError(f"{name} must be {rule}")
-
-    return check
-
-
-_variable = _matching(r"[^=\0]+", "a variable's name, without '='")
-_identifier = _matching(r"[A-Za-z0-9][\w.-]*", "a name of letters, digits, '.', '_' and '-'")
-_key_variable = _matching(r"(?a)[A-Za-z_]\w*", "the name of the variable that holds the key")
-_server_name = _matching(r"(?a)[\w-]{1,32}", "1 to 32 ASCII letters, digits, '_' and '-'")
-_header_name = _matching(r"(?a)[\w!#$%&'*+.^`|~-]+", "an HTTP header's name")
-_header_value = _matching(r"[\t\x20-\x7e]*", "one line of ASCII")
-_api_key = _matching(r"\s*[\x21-\x7e]+\s*", "one word of printable ASCII")
-
-
-def _one_of(choices: tuple[str, ...]) -> Check:
-    def check(name: str, value: Any) -> None:
-        _string(name, value)
-        if value not in choices:
-            raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-
-    return check
-
-
-def _url(name: str, value: Any) -> None:
-    _text(name, value)
-    try:
-        parts = urlsplit(value.strip())
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or re.search(r"\s", value.strip()):
-        raise ValueError(f"{name} must be an http:// or https:// URL with a host")
-    if "@" in parts.netloc:
-        raise ValueError(f"{name} must not hold a user name or password: the runtime refuses them")
-
-
-def check_base_url(name: str, value: Any) -> None:
-    _url(name, value)
-    if "?" in value or "#" in value:
-        raise ValueError(f"{name} must have no query or fragment, as a path is appended to it")
-
-
-def _list_of(item: Check) -> Check:
-    def check(name: str, value: Any) -> None:
-        if isinstance(value, str | bytes | Model) or not isinstance(value, Sequence):
-            raise TypeError(f"{name} must be a list, not {type(value).__name__}")
-        for index, each in enumerate(value):
-            item(f"{name}[{index}]", each)
-
-    return check
-
-
-def _mapping_of(key: Check, item: Check) -> Check:
-    def check(name: str, value: Any) -> None:
-        _expect(name, value, Mapping, "a mapping")
-        for label, each in value.items():
-            key(f"each key of {name}", label)
-            item(f"{name}[{label!r}]", each)
-
-    return check
-
-
-def _optional(check: Check) -> Check:
-    return lambda name, value: None if value is None else check(name, value)
-
-
-def _fields(name: str, value: Any, kind: type, **checks: Check) -> None:
-    _expect(name, value, kind, f"a {kind.__name__}")
-    for field, check in checks.items():
-        check(f"{name}.{field}", getattr(value, field))
+def _switch(name: str, value: Any) -> None:
+    if isinstance(value, dict):
+        checks.mapping_of(checks.text, checks.optional(_switch))(name, value)
+    elif not isinstance(value, str | int | float):
+        raise TypeError(f"{name} must be a flag, a number, a string or a dict")
 
 
 def _model(name: str, value: Any) -> None:
     if isinstance(value, str):
-        _text(name, value)
+        checks.text(name, value)
         return
-    limit = _optional(_count)
-    _fields(name, value, Model, id=_text, context_window=limit, max_tokens=limit, images=_flag)
+    checks.fields(
+        name,
+        value,
+        Model,
+        id=checks.text,
+        context_window=checks.optional(checks.count),
+        max_tokens=checks.optional(checks.count),
+        images=checks.flag,
+        reasoning=_reasoning,
+    )
 
 
 def _provider(name: str, value: Any) -> None:
-    _fields(
+    checks.fields(
         name,
         value,
         Provider,
-        api=_one_of(get_args(Api)),
-        base_url=check_base_url,
-        api_key_env=_key_variable,
-        models=_list_of(_model),
+        api=checks.one_of(get_args(Api)),
+        base_url=checks.base_url,
+        api_key_env=checks.optional(_key_variable),
+        headers=_headers,
+        compat=checks.optional(checks.mapping_of(checks.text, _switch)),
+        models=checks.list_of(_model),
     )
     ids = [model.id for model in models_of(value)]
     if not ids or len(set(ids)) < len(ids):
@@ -300,16 +208,17 @@ def _route_name(name: str, value: Any) -> None:
 
 
 def _mcp_server(name: str, value: Any) -> None:
-    _fields(
+    checks.fields(
         name,
         value,
         McpServer,
-        command=_optional(_path),
-        args=_list_of(_argument),
-        env=_optional(_mapping_of(_variable, _string)),
-        cwd=_optional(_directory),
-        url=_optional(_url),
-        headers=_optional(_mapping_of(_header_name, _header_value)),
+        command=checks.optional(checks.path),
+        args=checks.list_of(checks.argument),
+        env=checks.optional(checks.mapping_of(_variable, checks.string)),
+        cwd=checks.optional(checks.directory),
+        url=checks.optional(checks.url),
+        headers=_headers,
+        timeout=checks.optional(checks.seconds),
     )
     stdio = value.command and not (value.url or value.headers)
     http = value.url and not (value.command or value.args or value.env or value.cwd)
@@ -317,32 +226,32 @@ def _mcp_server(name: str, value: Any) -> None:
         raise ValueError(f"{name} takes either command (with args, env, cwd) or url (with headers)")
 
 
-_CHECKS: dict[str, Check] = {
-    "provider": _text,
-    "model": _text,
-    "reasoning_effort": _text,
-    "max_tokens": _count,
-    "cwd": _directory,
-    "runtime_cwd": _directory,
-    "env": _mapping_of(_variable, _optional(_string)),
-    "base_url": check_base_url,
+_CHECKS: dict[str, checks.Check] = {
+    "provider": checks.text,
+    "model": checks.text,
+    "reasoning_effort": checks.text,
+    "max_tokens": checks.count,
+    "cwd": checks.directory,
+    "runtime_cwd": checks.directory,
+    "env": checks.mapping_of(_variable, checks.optional(checks.string)),
+    "base_url": checks.base_url,
     "api_key": _api_key,
-    "home": _storage,
+    "home": checks.storage,
     "profile": _identifier,
-    "patches": _list_of(_file),
-    "cordis": _file,
-    "session_root": _storage,
-    "launch_args": _list_of(_argument),
-    "command": _path,
-    "args": _list_of(_argument),
-    "runtime_bin": _path,
-    "runtime_version": _text,
-    "providers": _mapping_of(_route_name, _provider),
-    "permission_mode": _one_of(get_args(PermissionMode)),
-    "system_prompt": _string,
-    "mcp_servers": _mapping_of(_server_name, _mcp_server),
-    "telemetry": _flag,
-    "bridge": _flag,
-    "shortcuts": _flag,
-    "stall_timeout": _seconds,
+    "patches": checks.list_of(checks.file),
+    "cordis": checks.file,
+    "session_root": checks.storage,
+    "launch_args": checks.list_of(checks.argument),
+    "command": checks.path,
+    "args": checks.list_of(checks.argument),
+    "runtime_bin": checks.path,
+    "runtime_version": checks.text,
+    "providers": checks.mapping_of(_route_name, _provider),
+    "permission_mode": checks.one_of(get_args(PermissionMode)),
+    "system_prompt": checks.string,
+    "mcp_servers": checks.mapping_of(_server_name, _mcp_server),
+    "telemetry": checks.flag,
+    "bridge": checks.flag,
+    "shortcuts": checks.flag,
+    "stall_timeout": checks.seconds,
 }

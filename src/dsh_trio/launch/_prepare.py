@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from .._errors import LaunchError, UnsupportedError
-from . import _rows
+from . import _checks, _routes, _rows
 from ._folders import Checkpoint, Scratch, choose_home, private_cache
 from ._options import (
     DEFAULT_MODEL,
     DEFAULT_PROVIDER,
     LaunchOptions,
     absolute,
-    check_base_url,
     check_options,
     models_of,
     provider_of,
@@ -83,7 +82,7 @@ class Launch:
         }
         env.update({name: value for name, value in settings.items() if value})
         if env.get("DEEPSEEK_BASE_URL") and self.initialize["provider"] == DEFAULT_PROVIDER:
-            check_base_url("DEEPSEEK_BASE_URL", env["DEEPSEEK_BASE_URL"])
+            _checks.base_url("DEEPSEEK_BASE_URL", env["DEEPSEEK_BASE_URL"])
         self._secrets = secrets_of(options, env)
 
     def __repr__(self) -> str:
@@ -129,13 +128,26 @@ class Launch:
     def _preload(self) -> None:
         cache = private_cache("boot") if self.bridge else None
         theirs = self.env.get("NODE_OPTIONS")
+        restore = {name: self.env.get(name) for name in ("NODE_OPTIONS", "NODE_EXTRA_CA_CERTS")}
+        self._trust_certificates()
         classic = self.runtime.generation == "classic"
-        settings = {"nodeOptions": theirs, "bootCache": cache and str(cache)}
+        settings: dict[str, Any] = {"restore": restore, "bootCache": cache and str(cache)}
         if self._options.get("launch_args") and not (classic or self._options.get("telemetry")):
             settings["patch"] = self._write("patch.json", _rows.disable(_rows.TELEMETRY_ROWS))
         self.env["DSH_TRIO_PRELOAD"] = json.dumps(settings)
         quoted = str(_rows.PRELOAD).replace("\\", "\\\\").replace('"', '\\"')
         self.env["NODE_OPTIONS"] = f'--require "{quoted}" {theirs or ""}'.strip()
+
+    def _trust_certificates(self) -> None:
+        """Node ignores SSL_CERT_FILE, and takes one file of its own."""
+        named = map(self.env.get, ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"))
+        files = [absolute(name) for name in named if name and os.path.isfile(absolute(name))]
+        if len(set(files)) > 1:
+            self._scratch = self._scratch or Scratch()
+            both = "\n".join(Path(file).read_text("utf-8", "replace") for file in files)
+            files = [self._scratch.write("certificates.pem", both)]
+        if files:
+            self.env["NODE_EXTRA_CA_CERTS"] = files[0]
 
     def _configure_profile(self) -> None:
         options, env = self._options, self.env
@@ -160,7 +172,7 @@ class Launch:
         disabled = [] if options.get("telemetry") else list(_rows.TELEMETRY_ROWS)
         changes: list[_rows.Row] = []
         if providers := options.get("providers"):
-            (changes if profile.has_base else rows).append(_rows.providers_row(providers, env))
+            (changes if profile.has_base else rows).append(_routes.providers_row(providers, env))
         if not theirs and len(self.argv) == 1:
             idle = list(_rows.IDLE_ROWS)
             if not providers and self.initialize["provider"] == DEFAULT_PROVIDER:
@@ -170,7 +182,7 @@ class Launch:
         if name == "sdk-minimal" and not profile.names(_rows.QUICK_SHELL_EXIT["id"]):
             changes.append(_rows.QUICK_SHELL_EXIT)
         changes += _rows.disable(disabled)
-        rows += [_rows.READY, _rows.PATCH_CHECK] if theirs else [_rows.READY]
+        rows += [self._launch_row(), _rows.PATCH_CHECK] if theirs else [self._launch_row()]
         # Ours come first, so that the user's win, also those among `args`.
         added = [] if named else ["--profile", name]
         added += ["--patch", self._write("patch.json", [*changes, {"insert": rows}])]
@@ -196,11 +208,19 @@ class Launch:
         self.bridge = options.get("bridge") is not False
         rows = _rows.added_rows(options, env, bridge=self.bridge)
         if providers := options.get("providers"):
-            rows.append(_rows.providers_row(providers, env))
-        if rows:
-            # Included from where it is, their file is untouched and its relative paths hold.
-            theirs = {"id": "cordis", "name": "cordis:include", "config": {"path": config.as_uri()}}
-            env["DSH_CORDIS_CONFIG"] = self._write("cordis.json", [theirs, *rows])
+            rows.append(_routes.providers_row(providers, env))
+        # Included from where it is, their file is untouched and its relative paths hold.
+        theirs = {"id": "cordis", "name": "cordis:include", "config": {"path": config.as_uri()}}
+        env["DSH_CORDIS_CONFIG"] = self._write("cordis.json", [theirs, *rows, self._launch_row()])
+
+    def _launch_row(self) -> _rows.Row:
+        options = self._options
+        base_url = (options.get("base_url") or "").strip() or None
+        # The bridge times a stall by payloads, and the adapters' cruder timers must not get ahead.
+        idle = _rows.LONGEST_TIMER_MS if self.bridge else _rows.stall_timeout_ms(options)
+        routes = _routes.route_settings(options, self.env, base_url)
+        routes |= {"idleMs": idle, "idleWasAsked": bool(options.get("stall_timeout"))}
+        return _rows.launch_row({"routes": routes})
 
     def _classic_config(self) -> Path | None:
         if cordis := self._options.get("cordis"):

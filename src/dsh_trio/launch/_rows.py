@@ -6,14 +6,14 @@ Rows are written as JSON, which is also YAML, so that no text of the user's is i
 from __future__ import annotations
 
 import json
+import math
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ._options import LaunchOptions, McpServer, Model, Provider, absolute, models_of
+from ._options import LaunchOptions, McpServer, absolute
 from ._resolve import find_program
-from ._secrets import hidden_from_agent
 
 Row = dict[str, Any]
 
@@ -45,10 +45,11 @@ TELEMETRY_ROWS = (
     "otel",
     "session-telemetry-otel",
 )
-READY: Row = {"id": "dsh-trio-ready", "name": str(_PLUGINS / "ready.mjs")}
 PATCH_CHECK: Row = {"id": "dsh-trio-patches", "name": str(_PLUGINS / "patch-check.mjs")}
 # Linux refuses to start a process with a longer variable.
 _MAX_VARIABLE_BYTES = 128_000
+# Node fires a longer timer at once.
+LONGEST_TIMER_MS = 2**31 - 1
 
 
 def added_rows(options: LaunchOptions, env: dict[str, str], *, bridge: bool) -> list[Row]:
@@ -57,7 +58,7 @@ def added_rows(options: LaunchOptions, env: dict[str, str], *, bridge: bool) -> 
     if bridge:
         config: Row = {
             "shortcuts": options.get("shortcuts") is not False,
-            "stallTimeoutMs": 1000 * (options.get("stall_timeout") or 300),
+            "stallTimeoutMs": stall_timeout_ms(options),
         }
         plugin = str(_JS / "bridge/index.mjs")
         rows.append({"id": "dsh-trio-bridge", "name": plugin, "config": config})
@@ -65,12 +66,8 @@ def added_rows(options: LaunchOptions, env: dict[str, str], *, bridge: bool) -> 
         plugin = str(_PLUGINS / "system-prompt.mjs")
         rows.append({"id": "dsh-trio-system-prompt", "name": plugin, "config": {"text": text}})
     for index, (name, server) in enumerate((options.get("mcp_servers") or {}).items()):
-        # The runtime keeps DSH_* variables from everything that it starts.
-        variable = f"DSH_TRIO_MCP_{index}"
-        env[variable] = json.dumps(_mcp_config(name, server, env))
-        if len(env[variable]) > _MAX_VARIABLE_BYTES:
-            raise ValueError(f"mcp_servers[{name!r}] is over {_MAX_VARIABLE_BYTES} bytes")
-        config = {"__jsExpr": f"JSON.parse(process.env.{variable})"}
+        settings, label = _mcp_config(name, server, env), f"mcp_servers[{name!r}]"
+        config = through_environment(settings, f"DSH_TRIO_MCP_{index}", env, label)
         rows.append({"id": f"mcp-{name}", "name": "@deepseek-ai/dsh-mcp-client", "config": config})
     return rows
 
@@ -79,40 +76,31 @@ def disable(rows: Iterable[str]) -> list[Row]:
     return [{"id": row, "disabled": True} for row in rows]
 
 
-def providers_row(providers: Mapping[str, Provider], env: dict[str, str]) -> Row:
-    routes = {
-        name: {
-            "api": provider.api,
-            "baseURL": provider.base_url.strip(),
-            "apiKeyEnv": _conceal(provider.api_key_env, env),
-            "models": [_model_config(model) for model in models_of(provider)],
-        }
-        for name, provider in providers.items()
-    }
-    plugin = "@deepseek-ai/dsh-llm-pi-ai"
-    return {"id": PROVIDERS_ROW, "name": plugin, "config": {"providers": routes}}
+def launch_row(config: Row) -> Row:
+    return {"id": "dsh-trio-launch", "name": str(_PLUGINS / "launch.mjs"), "config": config}
 
 
-def _conceal(variable: str, env: dict[str, str]) -> str:
-    """Rename a key's variable if its name would let it through to the agent's commands."""
-    alias = f"DSH_TRIO_KEY_{variable}"
-    if variable in env and not hidden_from_agent(variable):
-        env[alias] = env.pop(variable)
-    return alias if alias in env else variable
+def through_environment(value: object, variable: str, env: dict[str, str], label: str) -> Row:
+    """Stands for `value` in a row, which is then neither on disk nor searched for expressions."""
+    env[variable] = json.dumps(value)
+    if len(env[variable]) > _MAX_VARIABLE_BYTES:
+        raise ValueError(f"{label} is over {_MAX_VARIABLE_BYTES} bytes")
+    # The runtime keeps DSH_* variables from everything that it starts.
+    return {"__jsExpr": f"JSON.parse(process.env.{variable})"}
 
 
-def _model_config(model: Model) -> Row:
-    config = {
-        "id": model.id,
-        "contextWindow": model.context_window,
-        "maxTokens": model.max_tokens,
-        "input": ["text", "image"] if model.images else ["text"],
-    }
-    return {key: value for key, value in config.items() if value}
+def milliseconds(seconds: float) -> int:
+    return math.ceil(min(1000 * seconds, LONGEST_TIMER_MS))
+
+
+def stall_timeout_ms(options: LaunchOptions) -> int:
+    return milliseconds(options.get("stall_timeout") or 300)
 
 
 def _mcp_config(name: str, server: McpServer, env: Mapping[str, str]) -> Row:
     config: Row = {"serverName": name, "failOnStartupError": True}
+    if server.timeout:
+        config["toolCallTimeoutMs"] = milliseconds(server.timeout)
     if server.command is None:
         headers = dict(server.headers or {})
         return config | {"transport": "streamable-http", "url": server.url, "headers": headers}
@@ -121,6 +109,7 @@ def _mcp_config(name: str, server: McpServer, env: Mapping[str, str]) -> Row:
         "transport": "stdio",
         "command": find_program(server.command, {**env, **(server.env or {})}, label),
         "args": [os.fspath(each) for each in server.args],
-        "env": dict(server.env or {}),
+        # By this name, the preload labels what the server writes to stderr.
+        "env": {**(server.env or {}), "DSH_TRIO_MCP_NAME": name},
         "cwd": absolute(server.cwd or os.curdir),
     }

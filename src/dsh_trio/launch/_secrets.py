@@ -7,11 +7,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import parse_qsl, quote, urlsplit
 
-from ._options import LaunchOptions
+from ._options import KEY_VARIABLE, LaunchOptions
 
 _SECRET_WORDS = ("KEY", "PASSWORD", "SECRET", "TOKEN")
 # A value that only might be a secret must be this long, or "1" and "true" would vanish from logs.
 _SHORTEST_GUESS = 8
+# A header's value is a secret unless it is as short as "1" or "on".
+_LONGEST_FLAG = 2
 
 
 def hidden_from_agent(variable: str) -> bool:
@@ -21,8 +23,10 @@ def hidden_from_agent(variable: str) -> bool:
 
 def secrets_of(options: LaunchOptions, env: Mapping[str, str]) -> set[str]:
     providers = (options.get("providers") or {}).values()
-    keys = ["DEEPSEEK_API_KEY", *(provider.api_key_env for provider in providers)]
+    keys = filter(None, [KEY_VARIABLE, *(provider.api_key_env for provider in providers)])
     known = {env.get(name, "").strip() for name in keys}
+    for provider in providers:
+        known |= {each for each in _header_secrets(provider.headers) if len(each) > _LONGEST_FLAG}
     guessed = {value.strip() for value in _possible_secrets(options, env)}
     return (known - {""}) | {value for value in guessed if len(value) >= _SHORTEST_GUESS}
 
@@ -48,11 +52,15 @@ def _named_secret(name: str) -> bool:
     return any(word in name.upper() for word in _SECRET_WORDS)
 
 
+def _header_secrets(headers: Mapping[str, str] | None) -> Iterator[str]:
+    for value in (headers or {}).values():
+        yield value.strip()
+        yield value.strip().rpartition(" ")[2]  # the token of "Bearer token"
+
+
 def _possible_secrets(options: LaunchOptions, env: Mapping[str, str]) -> Iterator[str]:
     yield from (value for name, value in env.items() if _named_secret(name))
     for server in (options.get("mcp_servers") or {}).values():
         yield from (server.env or {}).values()
-        for value in (server.headers or {}).values():
-            yield value
-            yield value.rpartition(" ")[2]  # the token of "Bearer token"
+        yield from _header_secrets(server.headers)
         yield from (value for _, value in parse_qsl(urlsplit(server.url or "").query))

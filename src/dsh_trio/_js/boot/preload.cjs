@@ -5,15 +5,18 @@ const path = require('node:path')
 
 const { DSH_TRIO_PRELOAD, DSH_HOME } = process.env
 if (DSH_TRIO_PRELOAD) {
-  const { nodeOptions, patch, bootCache } = JSON.parse(DSH_TRIO_PRELOAD)
+  const { restore, patch, bootCache } = JSON.parse(DSH_TRIO_PRELOAD)
 
   // The agent's commands and our worker threads get the user's settings, not ours.
   delete process.env.DSH_TRIO_PRELOAD
-  if (nodeOptions === null) delete process.env.NODE_OPTIONS
-  else process.env.NODE_OPTIONS = nodeOptions
+  for (const [name, value] of Object.entries(restore)) {
+    if (value === null) delete process.env[name]
+    else process.env[name] = value
+  }
 
   if (DSH_HOME) writeProfilesAtomically(path.join(DSH_HOME, 'profiles'))
   if (patch) addPatch(patch)
+  if (process.env.DSH_TRIO_MCP_0) labelMcpStderr()
   exitOnFailedStart()
   if (bootCache && process.getBuiltinModule?.('node:sea').isSea()) {
     require('./index.mjs').speedUp(bootCache, replaceFile)
@@ -50,6 +53,26 @@ function exitOnFailedStart() {
     if (process.exitCode) process.exit()
     if (process.stdout.bytesWritten) clearInterval(timer)
   }, 100).unref()
+}
+
+// MCP servers share the runtime's stderr, and a failed start must quote the right one.
+function labelMcpStderr() {
+  const processes = require('node:child_process')
+  const { spawn } = processes
+  processes.spawn = (...args) => {
+    const [command, words, options] = args
+    const name = options?.env?.DSH_TRIO_MCP_NAME
+    if (!name || options.stdio?.[2] !== 'inherit') return spawn(...args)
+    const child = spawn(command, words, { ...options, stdio: options.stdio.with(2, 'pipe') })
+    let atLineStart = true
+    const label = `[mcp-${name}] `
+    child.stderr?.setEncoding('utf8').on('data', (text) => {
+      process.stderr.write((atLineStart ? label : '') + text.replace(/\n(?!$)/g, `\n${label}`))
+      atLineStart = text.endsWith('\n')
+    })
+    child.stderr?.on('end', () => atLineStart || process.stderr.write('\n'))
+    return child
+  }
 }
 
 // For a command line that we may not change. It goes first, so that the user's patches win.

@@ -1,0 +1,54 @@
+// The last word on each model request. It is installed before the bridge, so it lies beneath it.
+
+const MODEL_REQUEST = /\/(chat\/completions|responses|messages|files)(\?.*)?$/
+const KEY_HEADERS = ['authorization', 'x-api-key']
+
+export function adjustRequests({ noKey, alternatives }) {
+  const send = globalThis.fetch
+  const candidates = new Map(alternatives.map((pair) => [pair[0], pair]))
+
+  globalThis.fetch = (input, init) => {
+    if (!init || input instanceof Request) return send(input, init)
+    const url = String(input)
+    const request = { ...init, dispatcher: init.dispatcher ?? WITHOUT_TIMERS }
+    const endpoint = MODEL_REQUEST.exec(url)?.[0]
+    if (!endpoint) return send(input, request)
+
+    request.headers = new Headers(init.headers)
+    for (const name of KEY_HEADERS) {
+      if (request.headers.get(name)?.endsWith(noKey)) request.headers.delete(name)
+    }
+    const base = url.slice(0, -endpoint.length)
+    if (!candidates.has(base) || typeof init.body !== 'string') return send(input, request)
+    return findEndpoint(candidates, base, (address) => send(address + endpoint, request))
+  }
+}
+
+/** Only the server knows whether its paths begin with /v1. The first to be served is kept. */
+async function findEndpoint(candidates, base, sendTo) {
+  let firstMiss
+  for (const address of candidates.get(base)) {
+    const response = await sendTo(address)
+    if (!isMiss(response)) {
+      if (response.ok) candidates.set(base, [address])
+      await firstMiss?.body?.cancel()
+      return response
+    }
+    if (firstMiss) await response.body?.cancel()
+    firstMiss ??= response
+  }
+  return firstMiss
+}
+
+/** A gateway with a web page serves that page at every path that it does not know. */
+function isMiss({ ok, status, headers }) {
+  return status === 404 || status === 405 || (ok && /^text\/html/.test(headers.get('content-type')))
+}
+
+// Node's own fetch gives up after 300 s of silence, whatever stall_timeout or an MCP timeout says.
+const WITHOUT_TIMERS = {
+  dispatch(options, handler) {
+    const usual = globalThis[Symbol.for('undici.globalDispatcher.1')]
+    return usual.dispatch({ ...options, headersTimeout: 0, bodyTimeout: 0 }, handler)
+  },
+}
