@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from dsh_trio._cli._blame import CHECK_PROMPT
 from dsh_trio.testing import Call, Gateway, HttpError, Reply
-from tests.support import echo, held
+from tests.support import bash, echo, held
 
 COMMAND = [sys.executable, "-m", "dsh_trio", "batch", "tasks.jsonl", "-o", "results.jsonl"]
 
@@ -80,7 +81,7 @@ def test_a_thousand_tasks_killed_half_way_end_with_one_result_each():
 
 def test_failures_do_not_stop_the_rest_and_can_be_retried(gateway):
     answers = {
-        "denied": HttpError(401),
+        "denied": HttpError(400),
         "slow": held(),
         "cut": Reply("H", stop_reason="max_tokens"),
     }
@@ -89,7 +90,7 @@ def test_failures_do_not_stop_the_rest_and_can_be_retried(gateway):
     tasks[1]["timeout"] = 0.5
     tasks[3]["meta"] = {"label": [1]}
     write_tasks(tasks)
-    assert "[failed] denied: AUTH" in batch(code=1)
+    assert "[failed] denied: INVALID_REQUEST" in batch(code=1)
     assert statuses() == {"denied": "failed", "slow": "timeout", "cut": "truncated", "good": "ok"}
     assert results()["slow"]["response"] is None
     assert results()["good"]["meta"] == {"label": [1]}
@@ -153,3 +154,64 @@ def test_ctrl_c_keeps_what_is_done_and_a_second_batch_is_refused(gateway):
     assert b"1/3" in shown
     assert b"3 tasks: 2 not run, 1 ok" in shown
     assert statuses() == {"a": "ok"}
+
+
+def test_no_result_is_lost_to_git_stash_or_to_a_kill_after_git_clean(gateway):
+    git = "git -c user.name=a -c user.email=a@example.com"
+    commands = {"b": f"{git} stash -u && {git} stash pop", "d": f"{git} clean -fdx"}
+    cleaned = threading.Event()
+
+    def script(request):
+        if request.prompt in commands and not request.tool_results:
+            return bash(commands[request.prompt])
+        return cleaned.set() or held() if request.prompt == "d" else "Fine."
+
+    gateway.script = script
+    subprocess.run(f"git init -q && {git} commit -q --allow-empty -m x", shell=True, check=True)
+    write_tasks(named(*"abcde"))
+    with subprocess.Popen([*COMMAND, "-j", "1"]) as process:
+        reached = cleaned.wait(60)
+        process.kill()
+    assert reached
+    assert os.listdir() == [".git"]
+
+    gateway.script = echo
+    assert "was put back with its 3 results" in batch()
+    responses = {id: result["response"] for id, result in results().items()}
+    assert responses == dict.fromkeys("abc", "Fine.") | {"d": "re: d", "e": "re: e"}
+    assert 'is now "other"' in batch("--model", "other", code=2)
+
+
+@pytest.mark.parametrize(
+    "fault, flags",
+    [
+        (HttpError(401), ""),
+        (HttpError(400, "No such model"), "--runtime-version 0.1.5rc1"),
+        (HttpError(402), "--api openai-completions --model m --api-key-env DEEPSEEK_API_KEY"),
+        (Reply("Cut", ending="stop-reason"), ""),
+    ],
+    ids=["key", "model", "credit", "stream"],
+)
+def test_a_fault_that_strikes_every_task_leaves_them_to_do(gateway, fault, flags):
+    gateway.script = lambda request: "Fine." if request.prompt == "a" else fault
+    write_tasks(named(*"abcd"))
+    said = batch("-j", "1", "--base-url", gateway.url, *flags.split(), code=1)
+    assert "stopped, as no task can succeed" in said
+    assert "Run the same command again" in said
+    assert statuses() == {"a": "ok"}
+    assert {request.prompt for request in gateway.requests} <= {"a", "b", CHECK_PROMPT}
+
+
+def test_a_task_that_could_not_be_tried_is_left_to_do_and_stops_no_other(gateway, workspace):
+    def script(request):
+        if request.prompt == "a":
+            (workspace / "own").rmdir()
+        return HttpError(403) if request.prompt == "b" else "Fine."
+
+    gateway.script = script
+    (workspace / "own").mkdir()
+    write_tasks([*named("a", "b"), {"id": "c", "prompt": "c", "workspace": "own"}, *named("d")])
+    said = batch("-j", "1", code=1)
+    assert "[left to do] b: AUTH" in said
+    assert "[left to do] c: its workspace is gone" in said
+    assert statuses() == {"a": "ok", "d": "ok"}

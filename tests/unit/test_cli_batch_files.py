@@ -1,49 +1,35 @@
 """The tasks and results files, as people save, edit and damage them."""
 
-import json
+import shutil
+from pathlib import Path
 
 import pytest
 
 from dsh_trio import HarnessError
-from dsh_trio._cli._outcome import Outcome
-from dsh_trio._cli._results import open_results
 from dsh_trio._cli._tasks import TasksFile
+from tests.batch_files import A, B, C, Folder, column
 
-A, B, C = ({"id": name, "prompt": f"do {name} é"} for name in "abc")
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(*tasks, raw=None):
-        path = tmp_path / "tasks.jsonl"
-        path.write_bytes(raw or "".join(json.dumps(task) + "\n" for task in tasks).encode())
-        return TasksFile(str(path))
-
-    return load
+RELEASED = Path(__file__).parents[1] / "data/batch-0.1.0"
 
 
 @pytest.fixture
-def output(tmp_path):
-    return tmp_path / "results.jsonl"
+def folder(tmp_path):
+    return Folder(tmp_path, tmp_path / "home")
 
 
 @pytest.fixture
-def batch(load, output):
-    def batch(*tasks, status="ok", retry_failed=False):
-        """Record a result for each unfinished task, and return their prompts."""
-        file = load(*tasks)
-        with open_results(str(output), file, retry_failed=retry_failed) as results:
-            results.start()
-            pending = [task for key, task in file.tasks.items() if key not in results.statuses]
-            for task in pending:
-                results.add(task, Outcome().record() | {"status": status})
-        return [task.prompt for task in pending]
-
-    return batch
+def load(folder):
+    return folder.load
 
 
-def column(path, name):
-    return [json.loads(line)[name] for line in path.read_bytes().splitlines()]
+@pytest.fixture
+def output(folder):
+    return folder.output
+
+
+@pytest.fixture
+def batch(folder):
+    return folder.batch
 
 
 def test_a_bom_crlf_and_blank_lines_change_nothing(load):
@@ -114,7 +100,7 @@ def test_failures_are_kept_unless_a_retry_is_asked_for(batch, output):
     batch(A)
     batch(A, B, status="failed")
     assert batch(A, B) == []
-    assert batch(A, B, retry_failed=True) == [B["prompt"]]
+    assert batch(A, B, flags=["--retry-failed"]) == [B["prompt"]]
     assert column(output, "status") == ["ok", "ok"]
 
 
@@ -132,10 +118,63 @@ def test_the_output_cannot_be_the_input(batch, output):
         batch(A)
 
 
-def test_one_batch_at_a_time_writes_an_output(batch, load, output):
+def test_one_batch_at_a_time_writes_an_output(batch, folder):
     with (
-        open_results(str(output), load(A), retry_failed=False),
+        folder.open(folder.load(A)),
         pytest.raises(HarnessError, match="another batch"),
     ):
         batch(A)
     assert batch(A) == [A["prompt"]]
+
+
+@pytest.mark.parametrize(
+    "flags, change",
+    [
+        ("--model pro", 'model was "deepseek-v4-flash" and is now "pro"'),
+        ("--provider mine", 'provider was "deepseek-official" and is now "mine"'),
+        ("--max-tokens 9", "max_tokens was unset and is now 9"),
+        ("--reasoning-effort high", "reasoning_effort was unset"),
+        ("--system-prompt Brief.", 'system_prompt was unset and is now "Brief."'),
+        ("--permission-mode read-only", 'permission_mode was "workspace-write"'),
+        ("--profile sdk-minimal", 'profile was "sdk"'),
+        ("--patch {}/tasks.jsonl", "patches was unset"),
+        ("--cwd {}/workspace", 'cwd was "." and is now "workspace"'),
+    ],
+)
+def test_results_of_other_options_are_not_mixed(batch, output, workspace, flags, change):
+    flags = flags.format(output.parent).split()
+    batch(A)
+    before = output.read_bytes()
+    with pytest.raises(ValueError, match=f"line 1 was produced with other options: {change}"):
+        batch(A, B, flags=flags)
+    assert output.read_bytes() == before
+    assert batch(A, B, flags=[*flags, "--allow-mixed"]) == [B["prompt"]]
+    first, second = column(output, "agent")
+    assert first == {"provider": "deepseek-official", "model": "deepseek-v4-flash"} != second
+
+
+def test_options_that_do_not_shape_an_answer_may_change(batch):
+    batch(A)
+    flags = "--model deepseek-v4-flash --permission-mode workspace-write -j 2 --timeout 5 --heal"
+    assert batch(A, flags=[*flags.split(), "--base-url", "http://127.0.0.1:1"]) == []
+
+
+def test_results_that_are_all_redone_may_get_another_model(batch, output):
+    batch(A, status="failed")
+    batch(A, flags=["--retry-failed", "--model", "pro"])
+    assert column(output, "agent")[0]["model"] == "pro"
+
+
+def test_files_that_0_1_0_wrote_open_unchanged(folder, output, capsys):
+    shutil.copytree(RELEASED, folder.path, dirs_exist_ok=True)
+    tasks = TasksFile(str(folder.path / "tasks.jsonl"))
+    with folder.open(tasks) as results:
+        assert list(results.statuses) == list(tasks.tasks)
+        assert list(results.statuses.values()) == [*["ok"] * 5, "failed", "truncated", "timeout"]
+        assert results.usage.input_tokens == 66
+    assert output.read_bytes() == (RELEASED / "results.jsonl").read_bytes()
+    assert "8 earlier results kept, with no record of the model" in capsys.readouterr().err
+    with folder.open(tasks, "--retry-failed") as results:
+        assert len(results.statuses) == 5
+    retired = output.with_name("results.jsonl.old").read_bytes()
+    assert output.read_bytes() + retired == (RELEASED / "results.jsonl").read_bytes()

@@ -46,6 +46,7 @@ def _define_batch(parser: argparse.ArgumentParser) -> None:
     add("--runtimes", type=_count, metavar="N", help="runtime processes (1 for 16 tasks at once)")
     add("--timeout", type=_seconds, metavar="SECONDS", help="for each task that sets none itself")
     add("--retry-failed", action="store_true", help="also run tasks whose result is not 'ok'")
+    add("--allow-mixed", action="store_true", help="keep results of another model or options")
     _add_agent(parser)
 
 

@@ -1,174 +1,154 @@
-"""The results file of a batch, which is also its only record of progress."""
+"""The results file of a batch, which is also its record of progress."""
 
 from __future__ import annotations
 
-import io
-import json
 import os
-import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
-import msgspec
-
+from dsh_trio import Usage
+from dsh_trio._cli._backup import Backup, locked, open_backup
+from dsh_trio._cli._kept import KeptFile, Stamp, draft_of, stamp_of
 from dsh_trio._cli._outcome import Status
-from dsh_trio._cli._screen import counted, json_line, note
+from dsh_trio._cli._record import BOM, Agent, difference, format_result, is_torn, parse_result
+from dsh_trio._cli._screen import counted, note
 from dsh_trio._cli._tasks import Task, TasksFile, fingerprint
-from dsh_trio._errors import HarnessError
-from dsh_trio.sansio._events import Usage
-
-_LINE_START = b'{"id": '
-
-
-class _Result(msgspec.Struct):
-    id: str | int
-    status: Status
-    prompt: Any
-    usage: dict[str, int]
-    workspace: str | None = None
-    meta: Any = None
 
 
 @contextmanager
-def open_results(path: str, tasks: TasksFile, *, retry_failed: bool) -> Iterator[Results]:
-    """Lock the file and read it. Nothing in it changes until `start`."""
+def open_results(
+    path: str, tasks: TasksFile, agents: Mapping[str, Agent], homes: list[Path]
+) -> Iterator[Results]:
+    """Lock the file. However the block ends, the file then holds every result."""
     real = Path(os.path.realpath(path))
     if path == "-" or (os.path.exists(path) and not real.is_file()) or not real.parent.is_dir():
         raise ValueError(f"the output must be a regular file in an existing folder, not {path}")
-    for ours in (real, _old(real), _draft(real)):
+    for ours in (real, _old(real), draft_of(real)):
         if ours.exists() and os.path.samefile(ours, tasks.path):
             raise ValueError(f"the output would overwrite the tasks file {tasks.path}")
-    lock = filelock.FileLock(real.with_name(f".{real.name}.lock"), blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise HarnessError(f"another batch is writing {path}") from None
-    try:
-        results = Results(real, tasks, retry_failed)
-        try:
-            yield results
-        finally:
-            results.close()
-    finally:
-        lock.release()
+    for ours in (real, _old(real)):
+        if ours.exists() and not os.access(ours, os.R_OK | os.W_OK):
+            raise ValueError(f"cannot read and write {ours}")
+    # Agents can delete the first lock, and a batch with another home does not see the second.
+    with locked(real, path), open_backup(homes, path, tasks.workspaces()) as backup:
+        yield Results(real, tasks, agents, backup)
+    if os.path.realpath(path) != str(real):
+        note(f"the link {path} has changed; the results are in {real}", "warn")
 
 
 class Results:
-    def __init__(self, path: Path, tasks: TasksFile, retry_failed: bool) -> None:
+    """Call `read`, then `start`, then `add` for each result. Nothing changes until `start`."""
+
+    def __init__(
+        self, path: Path, tasks: TasksFile, agents: Mapping[str, Agent], backup: Backup
+    ) -> None:
         self.statuses: dict[str, Status] = {}
         """Of the tasks that have their result."""
         self.usage = Usage()
         """Of those results."""
-        self._path = path
-        self._file: io.FileIO | None = None
-        self._outdated: set[int] = set()
-        self._torn: int | None = None
-        self._unterminated = False
+        self._tasks = tasks
+        self._agents = agents
+        self._backup = backup
+        self._file = KeptFile.read(path)
+        self._current: list[bytes] = []
+        self._outdated: list[bytes] = []
         self._findings: Counter[str] = Counter()
-        if path.exists():
-            self._read(tasks, retry_failed)
+        self._suspects: set[str] | None = None
+        """The tasks that may still be at work on the file, if something else has changed it."""
+        self._as_found: Stamp | None = None
+
+    def read(self, *, retry_failed: bool = False, allow_mixed: bool = False) -> None:
+        path = self._file.path
+        for number, line in enumerate(self._file.lines, 1):
+            if not line.removeprefix(BOM).strip():
+                continue
+            try:
+                result = parse_result(line)
+                mark = fingerprint(result.prompt, result.workspace, result.meta)
+                usage = Usage(**result.usage)
+            except (TypeError, ValueError, RecursionError) as error:
+                if is_torn(line, error):
+                    return
+                raise ValueError(
+                    f"{path}, line {number} is not a batch result ({error}); "
+                    "remove that line or choose another output"
+                ) from None
+            key, line = str(result.id), line.removeprefix(BOM).removesuffix(b"\n") + b"\n"
+            if key not in self._tasks.tasks:
+                self._findings["kept, for tasks that are no longer in the tasks file"] += 1
+                self._current.append(line)
+            elif mark != self._tasks.fingerprints[key]:
+                self._retire(line, "as the task has changed")
+            elif key in self.statuses:
+                self._retire(line, "as the task has one already")
+            elif retry_failed and result.status != "ok":
+                self._retire(line, "to be retried")
+            else:
+                self._check_agent(result.agent, key, number, allow_mixed)
+                self._credit(key, result.status, usage)
+                self._current.append(line)
 
     def start(self) -> None:
-        """Leave at most one whole line for each task, and open the file for more."""
-        if self._outdated or self._torn or self._unterminated:
-            self._rewrite()
+        """Leave at most one whole line for each task, and make the backup."""
+        old = KeptFile.read(_old(self._file.path))
+        if self._outdated:  # First, so that a kill between the two writes loses nothing.
+            old.lines = [line.removesuffix(b"\n") + b"\n" for line in old.lines] + self._outdated
+            old.mode = self._file.mode
+            if old.path.is_symlink():
+                old.restore()
+            else:
+                old.write()
+        if self._current != self._file.lines or not self._file.path.exists():
+            self._file.lines = self._current
+            self._file.write()
         for finding, count in self._findings.items():
             note(f"{counted(count, 'earlier result')} {finding}", "warn")
-        self._file = self._path.open("ab", buffering=0)
+        self._backup.start(self._file, old, self._tasks.file)
 
-    def add(self, task: Task, record: dict[str, Any]) -> None:
-        assert self._file is not None
-        asked = {"prompt": task.prompt, "workspace": task.workspace, "meta": task.meta}
-        given = {name: value for name, value in asked.items() if value is not None}
-        line = memoryview(json_line({"id": task.id, **record, **given}).encode())
-        end = self._file.tell()
+    def add(self, task: Task, outcome: dict[str, Any], running: Set[str] = frozenset()) -> None:
+        """`running` has the keys of the other tasks that are under way."""
+        key = str(task.id)
+        line = format_result(task, outcome, self._agents[key])
+        self._credit(key, outcome["status"], Usage(**outcome["usage"]))
         try:
-            while line:
-                line = line[self._file.write(line) :]
-        except BaseException:
-            self._file.truncate(end)  # On a full disk, no later line may follow half of this one.
-            self._file.seek(end)
-            raise
-        self._credit(str(task.id), record["status"], Usage(**record["usage"]))
+            self._backup.add(line)
+        finally:  # Each copy gets the line, even if the other's disk is full.
+            is_written = self._file.append(line)
+        if not is_written:
+            self._restore_when_safe(running)
 
-    def close(self) -> None:
-        if self._file is not None:
-            with self._file:
-                os.fsync(self._file.fileno())
+    def _restore_when_safe(self, running: Set[str]) -> None:
+        """Putting the file back between a `git stash -u` and its `pop` would make the pop fail."""
+        if self._suspects is None:
+            note(f"something else changed {self._file.path}; no result is lost", "warn")
+        if self._suspects is None or stamp_of(self._file.path) != self._as_found:
+            self._suspects, self._as_found = set(running), stamp_of(self._file.path)
+        if self._suspects.isdisjoint(running):
+            self._file.restore()
+            self._suspects = None
+
+    def _check_agent(self, earlier: Agent | None, key: str, number: int, allow_mixed: bool) -> None:
+        if earlier is None:
+            self._findings["kept, with no record of the model or options used"] += 1
+        elif change := difference(earlier, self._agents[key]):
+            if not allow_mixed:
+                raise ValueError(
+                    f"{self._file.path}, line {number} was produced with other options: {change}. "
+                    "Choose another output, or add --allow-mixed to keep such results as done"
+                )
+            self._findings["kept, although produced with other options"] += 1
+
+    def _retire(self, line: bytes, why: str) -> None:
+        self._outdated.append(line)
+        self._findings[f"moved to {_old(self._file.path).name}, {why}"] += 1
 
     def _credit(self, key: str, status: Status, usage: Usage) -> None:
         self.statuses[key] = status
         self.usage += usage
 
-    def _read(self, tasks: TasksFile, retry_failed: bool) -> None:
-        moved = f"moved to {_old(self._path).name}"
-        for number, line in self._lines():
-            self._unterminated = not line.endswith(b"\n")
-            if not line.strip():
-                continue
-            try:
-                result = msgspec.convert(json.loads(line), _Result)
-                mark = fingerprint(result.prompt, result.workspace, result.meta)
-                usage = Usage(**result.usage)
-            except (TypeError, ValueError, RecursionError) as error:
-                if self._unterminated and _is_torn(line, error):
-                    self._torn = number
-                    return
-                raise ValueError(
-                    f"{self._path}, line {number} is not a batch result ({error}); "
-                    "remove that line or choose another output"
-                ) from None
-            key = str(result.id)
-            if key not in tasks.tasks:
-                self._findings["kept, for tasks that are no longer in the tasks file"] += 1
-                continue
-            if mark != tasks.fingerprints[key]:
-                why = "as the task has changed"
-            elif key in self.statuses:
-                why = "as the task has one already"
-            elif retry_failed and result.status != "ok":
-                why = "to be retried"
-            else:
-                self._credit(key, result.status, usage)
-                continue
-            self._outdated.add(number)
-            self._findings[f"{moved}, {why}"] += 1
-
-    def _lines(self) -> Iterator[tuple[int, bytes]]:
-        with self._path.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                yield number, line.removeprefix(b"\xef\xbb\xbf")
-
-    def _rewrite(self) -> None:
-        """A kill at any point loses nothing: lines are copied out before the atomic swap."""
-        if self._outdated:
-            self._copy(_old(self._path), "ab", outdated=True)
-        self._copy(_draft(self._path), "wb", outdated=False)
-        _draft(self._path).replace(self._path)
-
-    def _copy(self, target: Path, mode: str, *, outdated: bool) -> None:
-        with target.open(mode) as file:
-            shutil.copymode(self._path, target)
-            for number, line in self._lines():
-                if number != self._torn and (number in self._outdated) == outdated:
-                    file.write(line.removesuffix(b"\n") + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-
-
-def _is_torn(line: bytes, error: Exception) -> bool:
-    """Whether this is the start of one of our lines. A power cut can leave zeros after it."""
-    is_ours = _LINE_START.startswith(line.rstrip(b"\0")[: len(_LINE_START)])
-    return is_ours and isinstance(error, json.JSONDecodeError | UnicodeDecodeError)
-
 
 def _old(path: Path) -> Path:
     return path.with_name(f"{path.name}.old")
-
-
-def _draft(path: Path) -> Path:
-    return path.with_name(f".{path.name}.new")

@@ -6,10 +6,12 @@ import hashlib
 import json
 import os
 from collections import Counter
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
+from dsh_trio._cli._kept import KeptFile
 from dsh_trio.sansio._agent._prompt import content_blocks
 
 _MAX_PROBLEMS = 10
@@ -33,8 +35,10 @@ def fingerprint(prompt: object, workspace: str | None, meta: object) -> str:
 class TasksFile:
     """Raises ValueError, with line numbers, unless every line is good."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, cwd: str | None = None) -> None:
         self.path = path
+        self.shared_workspace = os.path.abspath(os.path.expanduser(cwd or os.curdir))
+        """Of the tasks that name none."""
         self.tasks: dict[str, Task] = {}
         """By id as text, so that 7 and "7" are one id."""
         self.fingerprints: dict[str, str] = {}
@@ -43,7 +47,7 @@ class TasksFile:
         self._problems: list[str] = []
         # A pipe, such as /dev/stdin, has no folder of its own.
         is_file = os.path.isfile(path) and not path.startswith("/dev/")
-        self._folder = os.path.dirname(os.path.abspath(path)) if is_file else os.getcwd()
+        self.folder = os.path.dirname(os.path.abspath(path)) if is_file else os.getcwd()
         try:
             self._read()
         except OSError as error:
@@ -51,11 +55,15 @@ class TasksFile:
         self._raise_problems()
         if not self.tasks:
             raise ValueError(f"{path} has no tasks")
+        self.file = KeptFile.read(Path(os.path.realpath(path))) if is_file else None
 
     def workspace_of(self, task: Task) -> str | None:
         if task.workspace is None:
             return None
-        return os.path.abspath(os.path.join(self._folder, os.path.expanduser(task.workspace)))
+        return os.path.abspath(os.path.join(self.folder, os.path.expanduser(task.workspace)))
+
+    def workspaces(self) -> set[str]:
+        return {self.workspace_of(task) or self.shared_workspace for task in self.tasks.values()}
 
     def check_workspaces(self, keys: list[str]) -> None:
         """Only for the tasks still to run: a finished one's folder may be gone."""

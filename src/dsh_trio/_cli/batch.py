@@ -12,23 +12,29 @@ from contextlib import contextmanager
 
 import trio
 
-from dsh_trio import Pool, open_pool
+from dsh_trio import HarnessError, LaunchError, Pool, open_pool
+from dsh_trio._cli._backup import recover
+from dsh_trio._cli._blame import Blame, Stopped
 from dsh_trio._cli._exit import FAILED, INTERRUPTED, OK
 from dsh_trio._cli._options import agent_options, apply_heal_flags, missing_key
 from dsh_trio._cli._outcome import Outcome, describe_usage
+from dsh_trio._cli._record import agents_for
 from dsh_trio._cli._results import Results, open_results
-from dsh_trio._cli._screen import counted, note, one_line
+from dsh_trio._cli._screen import complain, counted, note, one_line
 from dsh_trio._cli._tasks import Task, TasksFile
-from dsh_trio._errors import HarnessError, LaunchError
-from dsh_trio.launch import LaunchOptions
+from dsh_trio.launch import LaunchOptions, choose_home, default_home
 
 _TASKS_PER_RUNTIME = 16
 
 
 def main(args: argparse.Namespace) -> int:
-    tasks = TasksFile(args.tasks)
+    homes = [choose_home(args.home, args.profile, os.environ), default_home()]
+    recover(homes, args.output)
+    tasks = TasksFile(args.tasks, args.cwd)
     options = agent_options(args, images=any(map(_has_image, tasks.tasks.values())))
-    with open_results(args.output, tasks, retry_failed=args.retry_failed) as results:
+    exit_code = OK
+    with open_results(args.output, tasks, agents_for(tasks, args, options), homes) as results:
+        results.read(retry_failed=args.retry_failed, allow_mixed=args.allow_mixed)
         pending = [key for key in tasks.tasks if key not in results.statuses]
         tasks.check_workspaces(pending)
         try:
@@ -37,14 +43,24 @@ def main(args: argparse.Namespace) -> int:
             else:
                 results.start()
         except KeyboardInterrupt:
-            _summarise(args, tasks, results)
-            note("Stopped. Run the same command again to do the rest.", "plain")
-            return INTERRUPTED
+            exit_code = INTERRUPTED
+        except Stopped as stop:
+            if stop.outcome.code == "MISSING_CREDENTIAL":
+                message = stop.outcome.message if args.provider else missing_key(args)
+                raise ValueError(message) from None
+            complain(f"stopped, as no task can succeed. {stop}")
+            exit_code = FAILED
+        except (HarnessError, OSError) as error:
+            complain(str(error))
+            exit_code = FAILED
     _summarise(args, tasks, results)
-    if all(status == "ok" for status in results.statuses.values()):
-        return OK
-    note("Add --retry-failed to run the tasks that are not ok again.", "plain")
-    return FAILED
+    if len(results.statuses) < len(tasks.tasks):
+        note("Run the same command again to do the rest.", "plain")
+    elif any(status != "ok" for status in results.statuses.values()):
+        note("Add --retry-failed to run the tasks that are not ok again.", "plain")
+    else:
+        return exit_code
+    return exit_code or FAILED
 
 
 async def _run_all(
@@ -57,24 +73,30 @@ async def _run_all(
     workers = min(args.concurrency, len(pending))
     size = args.runtimes or min(math.ceil(workers / _TASKS_PER_RUNTIME), os.cpu_count() or 1)
     queue = (tasks.tasks[key] for key in pending)
+    running: set[str] = set()
 
     async def work() -> None:
         for task in queue:
             await pool.start()  # A restart after a crash is not this task's time.
+            workspace, limit = tasks.workspace_of(task), task.timeout or args.timeout or math.inf
+            if not os.path.isdir(folder := workspace or tasks.shared_workspace):
+                _report("left to do", task, f"its workspace is gone: {folder}")
+                continue
+            running.add(str(task.id))
             started = trio.current_time()
-            outcome = await _run_one(pool, task, tasks.workspace_of(task), args.timeout)
-            if outcome.code == "MISSING_CREDENTIAL":  # No task can run, so none has failed.
-                raise ValueError(outcome.message if args.provider else missing_key(args))
+            outcome = await _run_one(pool, task, workspace, limit)
             seconds = round(trio.current_time() - started, 3)
-            results.add(task, {**outcome.record(), "seconds": seconds})
-            if outcome.code:
-                cause = one_line(f"{outcome.code}: {outcome.message}", 200)
-                if outcome.helpful_trust:
-                    cause += f" (trust {outcome.helpful_trust} would have healed it)"
-                note(f"[{outcome.status}] {one_line(str(task.id))}: {cause}", "warn")
-            advance()
+            running.remove(str(task.id))
+            if await blame.is_result(outcome, limit):
+                results.add(task, {**outcome.record(), "seconds": seconds}, running)
+                if outcome.code:
+                    _report(outcome.status, task, _cause(outcome))
+                advance()
+            else:
+                _report("left to do", task, _cause(outcome))
 
     async with open_pool(min(size, workers), **options) as pool:
+        blame = Blame(pool)
         apply_heal_flags(args, pool)
         results.start()
         if results.statuses:
@@ -89,8 +111,8 @@ async def _run_all(
                 raise group.exceptions[0] from None
 
 
-async def _run_one(pool: Pool, task: Task, workspace: str | None, timeout: float | None) -> Outcome:
-    outcome, seconds = Outcome(), task.timeout or timeout or math.inf
+async def _run_one(pool: Pool, task: Task, workspace: str | None, seconds: float) -> Outcome:
+    outcome = Outcome()
     try:
         with trio.move_on_after(seconds) as limit:
             result = await pool.run(task.prompt, cwd=workspace, on_notification=outcome.count)
@@ -102,6 +124,17 @@ async def _run_one(pool: Pool, task: Task, workspace: str | None, timeout: float
     except (HarnessError, ValueError) as error:
         outcome.failed(error)
     return outcome
+
+
+def _cause(outcome: Outcome) -> str:
+    cause = one_line(f"{outcome.code}: {outcome.message}", 200)
+    if outcome.helpful_trust:
+        cause += f" (trust {outcome.helpful_trust} would have healed it)"
+    return cause
+
+
+def _report(status: str, task: Task, cause: str) -> None:
+    note(f"[{status}] {one_line(str(task.id))}: {cause}", "warn")
 
 
 @contextmanager

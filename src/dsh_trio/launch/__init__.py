@@ -6,13 +6,23 @@ Synchronous, and free of trio and msgspec, so that any event loop can use it::
         process = subprocess.Popen(launch.argv, env=launch.env, cwd=launch.cwd, ...)
 """
 
-from ._folders import default_home
-from ._options import LaunchOptions, McpServer, Model, Provider, check_options
+from ._folders import choose_home, default_home
+from ._options import (
+    DEFAULT_MODEL,
+    DEFAULT_PROVIDER,
+    LaunchOptions,
+    McpServer,
+    Model,
+    Provider,
+    check_options,
+)
 from ._prepare import Launch, prepare
 from ._releases import DEFAULT_VERSION
 from ._resolve import Runtime, install_runtime, resolve_runtime
 
 __all__ = [
+    "DEFAULT_MODEL",
+    "DEFAULT_PROVIDER",
     "DEFAULT_VERSION",
     "Launch",
     "LaunchOptions",
@@ -21,6 +31,7 @@ __all__ = [
     "Provider",
     "Runtime",
     "check_options",
+    "choose_home",
     "default_home",
     "install_runtime",
     "prepare",

@@ -1,0 +1,105 @@
+"""One line of a results file, and what it says about the agent that produced it."""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from dsh_trio._cli._outcome import Status
+from dsh_trio._cli._screen import json_line, one_line
+from dsh_trio._cli._tasks import Task, TasksFile
+from dsh_trio.launch import DEFAULT_MODEL, DEFAULT_PROVIDER, LaunchOptions
+
+Agent = dict[str, Any]
+"""The options that shape an answer, as JSON data. One that is unset is left out."""
+
+BOM = b"\xef\xbb\xbf"
+_LINE_START = b'{"id": '
+# Not the gateway's address or the heal rules: mending those is how a stopped batch goes on.
+_SHAPING = ("reasoning_effort", "max_tokens", "system_prompt", "permission_mode", "profile")
+_DEFAULTS = {"permission_mode": "workspace-write", "profile": "sdk", "cwd": os.curdir}
+
+
+class Result(msgspec.Struct):
+    id: str | int
+    status: Status
+    prompt: Any
+    usage: dict[str, int]
+    workspace: str | None = None
+    meta: Any = None
+    agent: Agent | None = None
+    """None in results written by 0.1.0."""
+
+
+def format_result(task: Task, outcome: dict[str, Any], agent: Agent) -> bytes:
+    asked = {"prompt": task.prompt, "workspace": task.workspace, "meta": task.meta}
+    given = {name: value for name, value in asked.items() if value is not None}
+    return json_line({"id": task.id, **outcome, **given, "agent": agent}).encode()
+
+
+def parse_result(line: bytes) -> Result:
+    """Raises ValueError or RecursionError."""
+    return msgspec.convert(json.loads(line.removeprefix(BOM)), Result)
+
+
+def is_result(line: bytes) -> bool:
+    try:
+        parse_result(line)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def is_torn(line: bytes, error: Exception) -> bool:
+    """Whether this is the start of one of our lines. A power cut can leave zeros after it."""
+    start = line.removeprefix(BOM).rstrip(b"\0")[: len(_LINE_START)]
+    is_cut = isinstance(error, json.JSONDecodeError | UnicodeDecodeError)
+    return is_cut and not line.endswith(b"\n") and _LINE_START.startswith(start)
+
+
+def agents_for(
+    tasks: TasksFile, args: argparse.Namespace, options: LaunchOptions
+) -> dict[str, Agent]:
+    """The agent that each task gets from this command, by the task's key."""
+    shared = {
+        "provider": args.provider or next(iter(options.get("providers") or ()), DEFAULT_PROVIDER),
+        "model": args.model or DEFAULT_MODEL,
+        **{name: options.get(name) for name in _SHAPING},
+        "patches": [_digest(path) for path in args.patch or ()] or None,
+        "cordis": args.cordis and _digest(args.cordis),
+    }
+    # Relative, as a task's own workspace is, so that the whole folder can be moved.
+    cwd = os.path.relpath(os.path.realpath(tasks.shared_workspace), os.path.realpath(tasks.folder))
+    return {
+        key: _without_defaults({**shared, "cwd": None if task.workspace else cwd})
+        for key, task in tasks.tasks.items()
+    }
+
+
+def difference(earlier: Agent, now: Agent) -> str:
+    """In words. It is empty if the two are the same agent."""
+
+    def shown(agent: Agent, name: str) -> str:
+        value = agent.get(name, _DEFAULTS.get(name))
+        return "unset" if value is None else one_line(json_line(value), 60)
+
+    changed = [name for name in earlier | now if earlier.get(name) != now.get(name)]
+    return "; ".join(f"{n} was {shown(earlier, n)} and is now {shown(now, n)}" for n in changed)
+
+
+def _without_defaults(agent: Agent) -> Agent:
+    return {name: each for name, each in agent.items() if each not in (None, _DEFAULTS.get(name))}
+
+
+def _digest(path: str) -> str:
+    """A patch can set any option, but may hold secrets, so its text is not recorded."""
+    try:
+        return hashlib.sha256(Path(path).expanduser().read_bytes()).hexdigest()[:16]
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
