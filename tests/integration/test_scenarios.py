@@ -24,6 +24,7 @@ PROSE = {
     r"The tool call was interrupted.*|Error: the runtime crashed": "<crashed>",
     r".*(returned no content|reply was empty)": "<empty>",
     r".*(input is invalid JSON|expected a JSON object|no JSON object)": "<malformed>",
+    r"http://\S+ answered HTTP \d+: |\. Check the (key|address).*": "",  # The fake has no address.
 }
 RANDOM_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|call_\d+_\d+|session-[0-9a-f]{32}")
 
@@ -143,8 +144,8 @@ async def failures(world, session):
         (HttpError(401), "AUTH"),
         (HttpError(402), "QUOTA"),
         (HttpError(403), "AUTH"),
-        (HttpError(404), "HTTP_404"),
-        (HttpError(413), "INVALID_REQUEST"),
+        (HttpError(404), "NOT_FOUND"),
+        (HttpError(422), "INVALID_REQUEST"),
         (HttpError(429, headers={"Retry-After": "11"}), "RATE_LIMIT"),
         (Call("add", '{"a'), "MALFORMED_RESPONSE"),
         (Call("add", "[]"), "MALFORMED_RESPONSE"),

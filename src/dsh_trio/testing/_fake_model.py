@@ -14,8 +14,8 @@ from ._script import HttpError, RawStream, Reply
 
 Json = dict[str, Any]
 
-_CODES = {400: "INVALID_REQUEST", 413: "INVALID_REQUEST", 401: "AUTH", 403: "AUTH"}
-_CODES |= {402: "QUOTA", 429: "RATE_LIMIT"}
+_CODES = {401: "AUTH", 402: "QUOTA", 403: "AUTH", 404: "NOT_FOUND", 405: "NOT_FOUND", 407: "AUTH"}
+_CODES |= {408: "TIMEOUT", 413: "CONTEXT_WINDOW_EXCEEDED", 429: "RATE_LIMIT"}
 # The runtime lets such words in the message overrule the status.
 _LOADED_WORDS = re.compile(r"quota|balance|credit|budget|usage.limit|context|for th\w+ model", re.I)
 _ROLES = {"user/message": "user", "assistant/message": "assistant", "tool/result": "user"}
@@ -111,7 +111,7 @@ def _deltas(text: str | Sequence[str]) -> Sequence[str]:
 
 
 def _http_failure(error: HttpError) -> Exception:
-    code = _CODES.get(error.status, "SERVER" if error.status >= 500 else f"HTTP_{error.status}")
+    code = _CODES.get(error.status, "SERVER" if error.status >= 500 else "INVALID_REQUEST")
     if code not in ("AUTH", "QUOTA") and (word := _LOADED_WORDS.search(error.message)):
         return not_modelled(f"what the runtime makes of {word[0]!r} in an HTTP error's message")
     headers = {name.lower(): value for name, value in error.headers.items()}

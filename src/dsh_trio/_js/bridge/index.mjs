@@ -34,7 +34,7 @@ export async function apply(ctx, config) {
 
 function connect(ctx, server, stock, wishes, config) {
   if (config.shortcuts) takeShortcuts(ctx, server.transport)
-  installRequests(ctx, server.transport, config)
+  installRequests(ctx, server.transport)
   installGuard(ctx, server.transport, config)
   installHeal(ctx, server.transport)
   const runs = new Runs(ctx, server, new Calls(ctx, server.transport, wishes))
