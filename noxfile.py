@@ -100,3 +100,12 @@ def fuzz(session):
     options = session.posargs or ["-max_total_time=90"]
     for target in ("framer", "sse"):
         session.run("python", "-m", "tools.fuzz", target, *options)
+
+
+@nox.session
+def real(session):
+    """A real model behind llama.cpp's server and LiteLLM, on loopback."""
+    converter = ["gguf>=0.19", "huggingface_hub", "numpy"]
+    session.install("-e", ".[runtime,testing]", "pytest-timeout>=2.3", "litellm[proxy]", *converter)
+    session.run("python", "-m", "tools.model_server", "build")
+    session.run("pytest", "tests/real", *session.posargs)
