@@ -1,8 +1,5 @@
 """`nox` lints and tests. The other sessions are slower, and run only when named."""
 
-import tempfile
-from pathlib import Path
-
 import nox
 
 nox.needs_version = ">=2025.2.9"
@@ -77,13 +74,7 @@ def bench(session):
 def ray(session):
     """The Ray example, on a local cluster that stays on loopback."""
     session.install(".[runtime]", "ray>=2.61")
-    # Not session.create_tmp(): Ray's workers refuse a temporary folder inside the environment.
-    with tempfile.TemporaryDirectory() as home:
-        # Even with usage stats off, Ray probes cloud metadata services unless it finds this file.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-        loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        env = {"HOME": home, "TMPDIR": home, "RAY_USAGE_STATS_ENABLED": "0", **loopback}
-        session.run("python", "examples/ray_fanout.py", env=env)
+    session.run("python", "examples/ray_fanout.py")
 
 
 @nox.session
