@@ -80,6 +80,22 @@ def test_a_file_cut_at_any_byte_ends_with_one_result_for_each_task(batch, output
         assert output.read_bytes() == whole
 
 
+@pytest.mark.parametrize("ending", [b"\r", b"\r\n", b"\n\n\xef\xbb\xbf"])
+def test_results_saved_with_other_line_endings_are_all_kept(batch, output, ending):
+    batch(A, B)
+    whole = output.read_bytes()
+    output.write_bytes(whole.replace(b"\n", ending))
+    assert batch(A, B) == []
+    assert output.read_bytes() == whole
+
+
+def test_results_joined_on_one_line_are_not_dropped_as_torn(batch, output):
+    batch(A, B)
+    output.write_bytes(output.read_bytes().replace(b"\n", b""))
+    with pytest.raises(ValueError, match="line 1 is not a batch result"):
+        batch(A, B)
+
+
 def test_tasks_without_ids_survive_reordering_and_insertion(batch, output):
     x, y, z = ({"prompt": name} for name in "xyz")
     assert batch(x, y, x) == ["x", "y", "x"]

@@ -104,7 +104,7 @@ def lines_of(path: Path) -> list[bytes] | None:
     with suppress(OSError):
         if os.path.realpath(path) == str(path) and path.is_file():
             with open(os.open(path, os.O_RDONLY | _CAREFULLY), "rb") as file:
-                return file.readlines()
+                return file.read().splitlines(keepends=True)
     return None
 
 

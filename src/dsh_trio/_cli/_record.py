@@ -56,11 +56,16 @@ def is_result(line: bytes) -> bool:
     return True
 
 
-def is_torn(line: bytes, error: Exception) -> bool:
+def is_torn(line: bytes) -> bool:
     """Whether this is the start of one of our lines. A power cut can leave zeros after it."""
-    start = line.removeprefix(BOM).rstrip(b"\0")[: len(_LINE_START)]
-    is_cut = isinstance(error, json.JSONDecodeError | UnicodeDecodeError)
-    return is_cut and not line.endswith(b"\n") and _LINE_START.startswith(start)
+    line = line.removeprefix(BOM).rstrip(b"\0")
+    if line.endswith((b"\r", b"\n")) or not _LINE_START.startswith(line[: len(_LINE_START)]):
+        return False
+    try:
+        json.JSONDecoder().raw_decode(line.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return True
+    return False  # It starts with a whole value, which may be a result.
 
 
 def agents_for(

@@ -70,13 +70,13 @@ class Results:
                 mark = fingerprint(result.prompt, result.workspace, result.meta)
                 usage = Usage(**result.usage)
             except (TypeError, ValueError, RecursionError) as error:
-                if is_torn(line, error):
+                if is_torn(line):
                     return
                 raise ValueError(
                     f"{path}, line {number} is not a batch result ({error}); "
                     "remove that line or choose another output"
                 ) from None
-            key, line = str(result.id), line.removeprefix(BOM).removesuffix(b"\n") + b"\n"
+            key, line = str(result.id), line.removeprefix(BOM).rstrip(b"\r\n") + b"\n"
             if key not in self._tasks.tasks:
                 self._findings["kept, for tasks that are no longer in the tasks file"] += 1
                 self._current.append(line)
