@@ -53,6 +53,8 @@ def test_the_official_sdk_gets_a_healed_answer_and_edits_apply_at_once(official,
             (RULE + "        enabled: false\n", "error"),
             ("\ufeff" + RULE.replace("\n", "\r\n"), "completed"),
             (RULE + "        enabeld: false\n", "completed"),  # the last good rules stay
+            (RULE + "        enabled: no\n", "error"),
+            (RULE.replace("deepseek-official", "DeepSeek-Official"), "completed"),
             ("[]\n", "error"),
         ]:
             patch.write_text(text)

@@ -9,7 +9,9 @@ import pytest
 
 from dsh_trio._cli import main
 from dsh_trio._plugin import _install
+from dsh_trio._plugin._bundle import bundle_files
 from dsh_trio.launch import prepare
+from dsh_trio.sansio._heal._review import NOTE_TEXTS
 
 MANIFEST = {
     "name": "我的配置",
@@ -64,7 +66,9 @@ def test_add_mends_an_outdated_copy(profile, capsys):
     bundle = profile / "node_modules/dsh-trio-heal"
     (bundle / "heal.mjs").write_text("old")
     (bundle / "healer.json").unlink()
+    (bundle / "retired.mjs").write_text("old")
     plugin("add", profile)
+    assert not (bundle / "retired.mjs").exists()
     assert capsys.readouterr().out.count("Restart") == 2
     hook = files("dsh_trio") / "_js/bridge/heal.mjs"
     assert (bundle / "heal.mjs").read_bytes() == hook.read_bytes()
@@ -133,13 +137,22 @@ def test_the_home_defaults_to_dsh_home(profile, monkeypatch):
 
 
 def test_both_languages_have_every_string_that_the_page_uses():
-    page = files("dsh_trio") / "_plugin/page"
+    page = files("dsh_trio") / "_js/heal-plugin/page"
     strings = json.loads((page / "strings.json").read_bytes())
-    used = set(re.findall(r"\bt\('(\w+)'", (page / "page.js").read_text("utf-8")))
+    used = set(re.findall(r"\bt\('(\w+)'", bundle_files()["client.js"].decode()))
     assert used
-    assert used <= strings["en"].keys() == strings["zh"].keys()
-    for key, english in strings["en"].items():
-        assert re.findall(r"{\w+}", english) == re.findall(r"{\w+}", strings["zh"][key])
+    assert used <= strings["en"].keys()
+    # The healer words these in English itself.
+    english = strings["en"] | {f"note.{code}": text for code, text in NOTE_TEXTS.items()}
+    assert english.keys() <= strings["zh"].keys()
+    for key, text in english.items():
+        assert set(re.findall(r"{\w+}", text)) == set(re.findall(r"{\w+}", strings["zh"][key]))
+
+
+def test_the_bundle_holds_every_file_that_it_imports():
+    bundle = bundle_files()
+    modules = b"".join(data for name, data in bundle.items() if name.endswith(".mjs")).decode()
+    assert {"heal.mjs"} < set(re.findall(r"from '\./(.+)'", modules)) <= bundle.keys()
 
 
 @pytest.mark.parametrize("name", ["sdk", "sdk-minimal"])

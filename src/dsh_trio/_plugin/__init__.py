@@ -1,5 +1,6 @@
 """Stream repair as a runtime plugin, for the web UI and for other SDKs.
 
-``bundle/`` and ``page/`` hold the plugin's files, ``_install`` puts them into a profile, and
-``_child`` is the healer process that the installed plugin starts.
+``_bundle`` gathers the plugin's files from ``_js/heal-plugin``, ``_install`` puts them into a
+profile, ``_child`` is the healer process that the installed plugin starts, and ``_settings``
+decides what its page shows and saves.
 """

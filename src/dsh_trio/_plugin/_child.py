@@ -4,24 +4,25 @@ import os
 import sys
 from typing import Any
 
-from .._heal_file import load_rules
+import msgspec
+
 from ..sansio import Connection, HealService, Notification, Request
-from ..sansio._heal import parse_rules
+from ..sansio._heal import review_rules
+from ._settings import Settings
 
 
 class PluginHealer:
     """Answers the plugin's host module. Bytes in, bytes out.
 
-    The host sends its row of the runtime's config, as `row`, with each request that depends on
-    the rules. The runtime has parsed and merged the patch files by then, so a name such as `no`
-    or `12:30` means here what it means on the page.
+    With each request that depends on the rules, the host sends the runtime's patch files as `row`.
+    The answer then holds the rules in force as `rules`.
     """
 
     def __init__(self) -> None:
         self._connection = Connection()
-        self._service = HealService()
-        self._row: dict[str, str] | None = None
-        self._rules_error: str | None = None
+        self._settings = Settings()
+        self._service = HealService(lambda: self._settings.config.rules)
+        self._reviewed = False
 
     def receive(self, data: bytes) -> bytes:
         for message in self._connection.receive_data(data):
@@ -30,41 +31,47 @@ class PluginHealer:
             elif isinstance(message, Notification):
                 self._service.handle(message.method, message.params)
         for report in self._service.take_reports():
-            shown = ("provider", "model", "healed", "evidence", "reason")
-            self._connection.notify("plugin/report", {key: getattr(report, key) for key in shown})
+            fields = msgspec.to_builtins(report)
+            del fields["session_id"]
+            self._connection.notify("plugin/report", fields)
         return self._connection.data_to_send()
 
     def _answer(self, method: str, params: dict[str, Any]) -> Any:
-        if "row" in params:
-            self._follow(params["row"])
+        settings = self._settings
+        if method == "plugin/check":  # Only the page that 0.1.0 installed asks this, to save.
+            return {"error": settings.why_not_save(params["rules"])}
+        if "row" not in params:
+            return self._service.handle(method, params)
+        if settings.follow(params["row"], params.get("lastGood")):
+            self._log_faults()
         if method == "plugin/status":
-            return {"rulesError": self._rules_error}
-        if method == "plugin/check":
-            return {"error": _problem_with(params.get("rules"))}
-        return self._service.handle(method, params)
+            drafts, catalog = params.get("drafts"), params.get("catalog", {})
+            answer = settings.status(drafts, catalog, params.get("reports", []))
+        elif method == "plugin/save":
+            answer = settings.plan_save(params["drafts"], params["base"], params.get("suggestion"))
+        else:
+            self._log_notes(params.get("providers", []))
+            answer = self._service.handle(method, params) or {}
+        return {**answer, "rules": settings.encoded_rules()}
 
-    def _follow(self, row: dict[str, str]) -> None:
-        """Take the row's rules. If it is bad, say so once and keep the last good ones."""
-        if row == self._row:
-            return
-        self._row = row
-        self._rules_error = row.get("error")
-        if self._rules_error is None:
-            try:
-                self._service.rules = load_rules(row["json"].encode())
-            except ValueError as error:
-                self._rules_error = str(error)
-        if self._rules_error:
-            message = f"the last good rules stay, as the new ones are bad: {self._rules_error}"
-            self._connection.notify("plugin/log", {"message": message})
+    def _log_faults(self) -> None:
+        self._reviewed = False
+        if problem := self._settings.problem:
+            kept = "the last good rules stay" if self._settings.config.rules else "no rule applies"
+            self._log(f"bad heal rules in {problem.source.name}: {problem}; {kept}")
+        for fault in self._settings.config.ignored:
+            self._log(f"{fault.source.name}: {fault}")
 
+    def _log_notes(self, providers: list[str]) -> None:
+        """Waits for a model request, because at boot not every provider is there yet."""
+        if not self._reviewed:
+            self._reviewed = True
+            rules = dict(enumerate(self._settings.config.rules, 1))
+            for note in review_rules(rules, dict.fromkeys(providers, ())):
+                self._log(str(note))
 
-def _problem_with(rules: object) -> str | None:
-    try:
-        parse_rules(rules)
-    except ValueError as error:
-        return str(error)
-    return None
+    def _log(self, message: str) -> None:
+        self._connection.notify("plugin/log", {"message": message})
 
 
 def main() -> None:

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import HarnessError, LaunchError
+from .._heal_file import PACKAGE
 from ..launch import Launch, check_options, prepare
 from ..launch._folders import choose_home
-from ._bundle import PACKAGE, bundle_files
+from ._bundle import bundle_files
 
 _LOCK_WAIT_SECONDS = 5
 
@@ -41,7 +42,11 @@ class Profile:
                 load_profile(launch)
         _, bundles = self._read_manifest()
         self._bundle.mkdir(parents=True, exist_ok=True)
-        written = [_write(self._bundle / name, data) for name, data in bundle_files().items()]
+        files = bundle_files()
+        written = [_write(self._bundle / name, data) for name, data in files.items()]
+        for module in self._bundle.glob("*.mjs"):
+            if module.name not in files:  # An earlier version's.
+                module.unlink()
         # Listed last, so that a runtime never looks for files that are not there yet.
         if PACKAGE not in bundles:
             self._set_listed(True)

@@ -2,18 +2,29 @@
 
 from ._healer import STALL_GRACE, Ending, Healer
 from ._report import HealReport, lacks_terminator
-from ._rules import HealRule, parse_rules
+from ._review import Catalog, Note, is_covered, models_to_offer, review_rules, with_rule
+from ._rules import HealRule, RuleError, check_keys, parse_rule, parse_rules, read_switch
 from ._service import HealService
 from ._verdict import Trust
 
 __all__ = [
     "STALL_GRACE",
+    "Catalog",
     "Ending",
     "HealReport",
     "HealRule",
     "HealService",
     "Healer",
+    "Note",
+    "RuleError",
     "Trust",
+    "check_keys",
+    "is_covered",
     "lacks_terminator",
+    "models_to_offer",
+    "parse_rule",
     "parse_rules",
+    "read_switch",
+    "review_rules",
+    "with_rule",
 ]

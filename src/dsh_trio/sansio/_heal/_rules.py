@@ -1,22 +1,39 @@
 """Which routes are healed, and on what evidence."""
 
+import re
 import reprlib
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any, cast
 
 from ._verdict import TRUST_LEVELS, Trust, check_trust
 
+KeyPath = tuple[object, ...]
+"""The keys and indexes that lead to a value in decoded YAML or JSON."""
+
 _KEYS = ("provider", "models", "enabled", "trust")
 _LITERALS = str.maketrans({"[": "[[]", "?": "[?]"})
+_SEPARATOR = re.compile("[,;\n\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}\N{IDEOGRAPHIC COMMA}]")
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class RuleError(ValueError):
+    """A fault in decoded rules. `path` leads to it, so that the caller can name the line."""
+
+    def __init__(self, message: str, path: KeyPath = ()) -> None:
+        super().__init__(message)
+        self.path = path
 
 
 @dataclass(frozen=True, init=False)
 class HealRule:
     """Heal the streams of a provider's models on evidence at least as strong as `trust`.
 
-    In `provider` and `models`, `*` stands for any text. No models means all of them. Where
-    several enabled rules match, the one that accepts the most applies.
+    In `provider` and `models`, `*` stands for any text and case does not matter. Commas or
+    spaces separate models, and no models means all of them. Where several enabled rules match,
+    the one that accepts the most applies.
     """
 
     provider: str
@@ -31,27 +48,19 @@ class HealRule:
         enabled: bool = True,
         trust: Trust = "stop-reason",
     ) -> None:
-        if isinstance(models, str):
-            models = (models,) if models.strip() else ()
-        elif isinstance(models, Mapping | bytes) or not isinstance(models, Iterable):
-            raise TypeError(
-                f"models must be a string or a list of strings, not {reprlib.repr(models)}"
-            )
         if not isinstance(enabled, bool):
             raise TypeError(f"enabled must be true or false, not {reprlib.repr(enabled)}")
-        check_trust(trust)
-        patterns = tuple(_pattern("each of models", model) for model in models)
-        object.__setattr__(self, "provider", _pattern("provider", provider))
-        object.__setattr__(self, "models", patterns or ("*",))
+        object.__setattr__(self, "provider", _provider(provider))
+        object.__setattr__(self, "models", _models(models))
         object.__setattr__(self, "enabled", enabled)
-        object.__setattr__(self, "trust", trust)
+        object.__setattr__(self, "trust", _trust(trust))
 
     def matches(self, provider: str, model: str) -> bool:
         """Whether the rule is enabled and covers this route."""
         return (
             self.enabled
-            and _fits(provider, self.provider)
-            and any(_fits(model, pattern) for pattern in self.models)
+            and fits(provider, self.provider)
+            and any(fits(model, pattern) for pattern in model_patterns(self))
         )
 
 
@@ -60,46 +69,112 @@ def trust_for(rules: Iterable[HealRule], provider: str, model: str) -> Trust | N
     return max(levels, key=TRUST_LEVELS.index) if levels else None
 
 
-def parse_rules(data: object) -> tuple[HealRule, ...]:
-    """Build rules from decoded YAML or JSON: a list of mappings. Raises `ValueError`."""
+def rule_for(provider: str, model: str, trust: Trust) -> HealRule:
+    """The narrowest rule for a route."""
+    return HealRule(pattern_for(provider), pattern_for(model), trust=trust)
+
+
+def pattern_for(name: str) -> str:
+    """How a rule writes this name. A wildcard stands in for what would separate names."""
+    return _SEPARATOR.sub("*", name.strip()) or "*"
+
+
+def model_patterns(rule: HealRule) -> list[str]:
+    return [pattern for entry in rule.models for pattern in (entry, *words_of(entry))]
+
+
+def words_of(entry: str) -> list[str]:
+    """The models that `a b` lists. It also stands for itself, as some ids hold a space."""
+    words = entry.split()
+    # Nobody lists a bare wildcard beside other names, so `Llama 3 *` is one pattern.
+    return words if len(words) > 1 and all(fold(word).strip("*") for word in words) else []
+
+
+def fits(name: str, pattern: str) -> bool:
+    return fnmatchcase(fold(name), fold(pattern).translate(_LITERALS))
+
+
+def fold(text: str) -> str:
+    """Without the differences of case and width that a keyboard's mode makes."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def parse_rules(data: object, path: KeyPath = ()) -> tuple[HealRule, ...]:
+    """Build rules from decoded YAML or JSON: a list of mappings. Raises `RuleError`."""
     if data is None:
         return ()
     if isinstance(data, str | bytes) or not isinstance(data, Sequence):
-        raise ValueError(f"rules must be a list, not {type(data).__name__}")
+        raise RuleError("rules must be a list, with '- ' before each rule", path)
     rules = []
-    for number, entry in enumerate(data, 1):
+    for index, entry in enumerate(data):
         try:
-            rules.append(_parse_rule(entry))
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"rule {number}: {error}") from None
+            rules.append(parse_rule(entry))
+        except RuleError as error:
+            raise RuleError(f"rule {index + 1}: {error}", (*path, index, *error.path)) from None
     return tuple(rules)
 
 
-def check_keys(mapping: Mapping[object, object], known: Sequence[str]) -> None:
-    for key in mapping:
-        if key not in known:
-            raise ValueError(f"unknown key {key!r} (expected {', '.join(known)})")
-
-
-def _parse_rule(entry: object) -> HealRule:
+def parse_rule(entry: object) -> HealRule:
     if not isinstance(entry, Mapping):
-        raise TypeError(f"expected a mapping with a 'provider' key, not {type(entry).__name__}")
+        raise RuleError(f"expected a mapping with a 'provider' key, not {type(entry).__name__}")
     check_keys(entry, _KEYS)
     if "provider" not in entry:
-        raise ValueError("the key 'provider' is missing")
-    models = entry.get("models")
-    return HealRule(**{**entry, "models": () if models is None else models})
+        raise RuleError("the key 'provider' is missing")
+    fields: dict[str, Any] = {**entry, "enabled": read_switch(entry.get("enabled", True))}
+    if fields.get("models") is None:
+        fields["models"] = ()
+    for key, value in fields.items():  # One at a time, to learn which is at fault.
+        try:
+            HealRule(**{"provider": "*", key: value})
+        except (TypeError, ValueError) as error:
+            raise RuleError(str(error), (key,)) from None
+    return HealRule(**fields)
 
 
-def _pattern(what: str, value: object) -> str:
+def read_switch(value: object) -> object:
+    """A bool for words such as `yes` and `Off`. Any other value is returned as it is."""
+    return _SWITCHES.get(fold(value).strip(), value) if isinstance(value, str) else value
+
+
+def check_keys(mapping: Mapping[object, object], known: Sequence[str], path: KeyPath = ()) -> None:
+    for key in mapping:
+        if key not in known:
+            raise RuleError(f"unknown key {key!r} (expected {', '.join(known)})", (*path, key))
+
+
+def _provider(value: object) -> str:
+    name = _text("provider", value)
+    if "," in name:
+        raise ValueError(f"provider must be one name, not {name!r}; write a rule for each")
+    return name
+
+
+def _models(value: object) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = (value,) if value.strip() else ()
+    elif isinstance(value, int | float):
+        value = (value,)
+    elif isinstance(value, Mapping | bytes) or not isinstance(value, Iterable):
+        raise TypeError(f"models must be a string or a list of strings, not {reprlib.repr(value)}")
+    texts = [_text("each of models", entry) for entry in value]
+    names = [name.strip() for text in texts for name in _SEPARATOR.split(text) if name.strip()]
+    if texts and not names:
+        raise ValueError("models holds no name; '*' matches any")
+    return tuple(dict.fromkeys(names)) or ("*",)
+
+
+def _trust(value: object) -> Trust:
+    if isinstance(value, str):
+        spelt = "-".join(fold(value).replace("_", " ").split())
+        value = spelt if spelt in TRUST_LEVELS else value
+    check_trust(value)
+    return cast(Trust, value)
+
+
+def _text(what: str, value: object) -> str:
     if not isinstance(value, str):
-        raise TypeError(f"{what} must be a string, not {type(value).__name__}")
+        hint = "; write it in quotes" if isinstance(value, int | float) else ""
+        raise TypeError(f"{what} must be a string, not {type(value).__name__}{hint}")
     if not value.strip():
         raise ValueError(f"{what} must not be empty; '*' matches any")
-    if "," in value:
-        raise ValueError(f"{what} must be one name, not {value!r}; list several one by one")
     return value.strip()
-
-
-def _fits(name: str, pattern: str) -> bool:
-    return fnmatchcase(name, pattern.translate(_LITERALS))
