@@ -45,7 +45,7 @@ class Case:
         return "stall" if self.close == "keep-alive" else self.close
 
     @property
-    def heals_by_default(self):
+    def heals_when_closed(self):
         return self.evidence in ("stop-reason", "closed")
 
 

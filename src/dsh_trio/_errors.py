@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .sansio._agent._result import RunResult
+    from .sansio._heal import HealRule
 
 
 class HarnessError(Exception):
@@ -72,7 +73,12 @@ class UnsupportedError(HarnessError):
 
 
 class TurnError(HarnessError):
-    """The run gave no trustworthy answer. `result` holds what happened until then."""
+    """The run gave no trustworthy answer. `result` holds what happened until then.
+
+    `suggested_rule` is the strictest heal rule that would have saved the reply, if there is one.
+    """
+
+    suggested_rule: HealRule | None = None
 
     def __init__(self, message: str, code: str, result: RunResult[Any]) -> None:
         super().__init__(message)

@@ -141,7 +141,7 @@ def test_a_failed_turn_gives_no_answer_and_approvals_are_refused(gateway, worksp
 def test_json_from_a_third_party_gateway_with_an_image(gateway, monkeypatch, workspace):
     monkeypatch.setenv("OTHER_KEY", "other")
     (workspace / "pixel.png").write_bytes(base64.b64decode(PIXEL))
-    gateway.script = [Reply(["A ", "dot."], ending="closed")]
+    gateway.script = [Reply(["A ", "dot."], ending="stop-reason")]
     route = ["--api", "openai-completions", "--base-url", f"{gateway.url}/v1", "--model", "eye"]
     flags = ["--api-key-env", "OTHER_KEY", "--heal", "--image", "pixel.png", "--json"]
     *events, result = records(cli("run", "Look.", *route, *flags).stdout)

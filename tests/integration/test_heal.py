@@ -5,6 +5,7 @@ import logging
 import threading
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import trio
@@ -20,47 +21,17 @@ from dsh_trio import (
 )
 from dsh_trio.sansio import STALL_GRACE
 from dsh_trio.testing import HttpError, RawStream, Reply, render
-from tests.heal_cases import CALL, CASES, CHAT, DIALECTS, MESSAGES, TEXT
+from tests.heal_cases import CALL, CASES, CHAT, TEXT
+from tests.heal_routes import ROUTES, dialect_of, provider_of, route_options, run_all
 from tests.support import subagent, was_told_of_subagent
 
-NATIVE = "native"
-ROUTES = (NATIVE, *DIALECTS)
 ANSWER = "".join(TEXT.text)
 EVERYTHING = [HealRule("*", trust="closed")]
-ONE_QUICK_RETRY = {
-    "mode": "normal",
-    "maxRetries": 1,
-    "retryableCodes": ["TRANSPORT", "RATE_LIMIT", "SERVER", "EMPTY_RESPONSE"],
-    "backoff": {"initialDelayMs": 1, "maxDelayMs": 1},
-}
-
-
-def dialect_of(route):
-    return MESSAGES if route == NATIVE else route
-
-
-def provider_of(route):
-    return "deepseek-official" if route == NATIVE else "gw"
 
 
 @pytest.fixture
 def options_on(gateway, options, tmp_path):
-    """Options for a route whose retries are quick. `config` goes to the route's adapter."""
-
-    def options_on(route, **config):
-        config["retryPolicy"] = ONE_QUICK_RETRY
-        row, selection = {"id": "llm-deepseek", "config": config}, {}
-        if route != NATIVE:
-            provider = gateway.provider(route)
-            config.update(api=route, baseURL=provider.base_url, apiKeyEnv=provider.api_key_env)
-            config.update(models=[{"id": "scripted"}])
-            row = {"id": "llm-pi-ai", "config": {"providers": {"gw": config}}}
-            selection = {"provider": "gw", "model": "scripted"}
-        patch = tmp_path / f"{route}.json"
-        patch.write_text(json.dumps([row]))
-        return {**options, **selection, "patches": [patch], "home": tmp_path / route}
-
-    return options_on
+    return partial(route_options, gateway, options, tmp_path)
 
 
 def serve(gateway, answers):
@@ -68,23 +39,6 @@ def serve(gateway, answers):
     gateway.script = lambda request: (
         "Next." if request.tool_results else answers.get(request.prompt, "Next.")
     )
-
-
-async def run_all(harness, prompts, suffix="", tools=lambda prompt: ()):
-    """Each prompt's result or TurnError, from concurrent sessions that are named after them."""
-    outcomes = {}
-
-    async def run(prompt):
-        try:
-            session = harness.session(prompt + suffix, tools=tools(prompt))
-            outcomes[prompt] = await session.run(prompt)
-        except TurnError as error:
-            outcomes[prompt] = error
-
-    async with trio.open_nursery() as nursery:
-        for prompt in prompts:
-            nursery.start_soon(run, prompt)
-    return outcomes
 
 
 def of_kind(result, kind):
@@ -122,13 +76,13 @@ async def check_cases(harness, gateway, cases):
     requests = Counter(request.prompt for request in gateway.requests if not request.tool_results)
     for case in cases:
         result, twin = outcomes[case.id], outcomes[twins[case.id]]
-        assert not twin.heals
-        if not (case.heals_by_default or case.healthy):
+        if not (case.heals_when_closed or case.healthy):
             assert failure(result), case.id
             assert notes[case.id] == [], case.id
             assert ("HealRule(" in str(result)) == (case.evidence == "open-text"), case.id
             continue
         assert not isinstance(result, TurnError), f"{case.id}: {result}"
+        assert not twin.heals
         assert [heal.evidence for heal in result.heals] == [case.evidence][case.healthy :], case.id
         assert result.final_response == ("Next." if case.reply.calls else ANSWER), case.id
         assert result.finish_reason == ("max-tokens" if case.number == 2 else "completed"), case.id
@@ -143,7 +97,7 @@ async def check_cases(harness, gateway, cases):
 @pytest.mark.parametrize("route", ROUTES)
 async def test_the_cases_and_their_sessions_afterwards(gateway, options_on, route):
     cases = [case for case in CASES if case.dialect == dialect_of(route) and case.number != 14]
-    healed = [case for case in cases if case.heals_by_default]
+    healed = [case for case in cases if case.heals_when_closed]
     async with open_harness(**options_on(route), heal=EVERYTHING) as harness:
         outcomes = await check_cases(harness, gateway, cases)
         [heal] = outcomes[healed[0].id].heals

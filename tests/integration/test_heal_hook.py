@@ -111,6 +111,7 @@ class Runtime:
 def start(folder):
     for name in ("first.mjs", "second.mjs"):
         shutil.copy(HOOK, folder / name)
+    shutil.copy(HOOK.with_name("heal-streams.mjs"), folder)
     (folder / "plugin.mjs").write_text(PLUGIN)
     patch = folder / "patch.json"
     patch.write_text(json.dumps([{"insert": [{"id": "two", "name": str(folder / "plugin.mjs")}]}]))

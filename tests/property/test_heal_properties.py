@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from dsh_trio.sansio._heal import Healer, HealRule, HealService
 from dsh_trio.testing import Ending
-from dsh_trio.testing._sse_strategies import chunkings, sse_streams
+from dsh_trio.testing._sse_strategies import chunkings, damaged_streams, sse_streams
 from tests.heal_cases import TRUSTS, heal
 
 quick = settings(max_examples=120, deadline=None, derandomize=True, database=None)
@@ -18,7 +18,7 @@ hows = st.sampled_from(["eof", "reset", "stall"])
 @st.composite
 def any_bodies(draw):
     """Streams with any ending, often with a stretch overwritten or cut away."""
-    body = draw(sse_streams(endings=get_args(Ending))).body
+    body = draw(sse_streams(endings=get_args(Ending)) | damaged_streams()).body
     if draw(st.booleans()):
         return body
     start = draw(st.integers(0, len(body)))
@@ -55,7 +55,7 @@ def assemble(body):
 def test_a_healthy_stream_comes_out_byte_for_byte(stream, trust, data):
     output, ending = heal(data.draw(chunkings(stream.body)), trust=trust)
     assert output == stream.body
-    assert (ending.tail, ending.healed, ending.reason) == (b"", False, None)
+    assert (ending.healed, ending.reason) == (False, None)
 
 
 @quick
@@ -158,12 +158,13 @@ values = st.recursive(
 )
 def test_events_of_any_shape_never_raise(stream, events):
     frames = [f"data: {json.dumps({'type': kind, **rest})}\n\n".encode() for kind, rest in events]
-    output, _ = heal([stream.body, *frames], trust="open-text")
-    assert output.startswith(stream.body + b"".join(frames))
+    output, ending = heal([stream.body, *frames], trust="open-text")
+    assert output.startswith(stream.body)
+    assert ending.healed or output == stream.body + b"".join(frames)
 
 
 @quick
-@given(st.sampled_from(["match", "open", "feed", "end", "close", "other"]), values)
+@given(st.sampled_from(["match", "open", "feed", "end", "close", "watch", "judge", "x"]), values)
 def test_the_service_answers_none_to_params_it_cannot_use(method, params):
     service = HealService([HealRule("*")])
     assert service.handle(f"trio/heal/{method}", params) is None

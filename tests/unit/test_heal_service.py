@@ -34,9 +34,9 @@ def call(service, data, failure=None, how="eof", during=lambda: None):
 
 def test_a_heal_is_reported_once():
     service = HealService([HealRule("gw")])
-    assert call(service, body("stop-reason")) == render(TEXT, MESSAGES)[-1]
+    assert call(service, body("stop-reason")) == b"".join(render(TEXT, MESSAGES)[-2:])
     [report] = service.take_reports()
-    assert report == HealReport("s", "gw", "m", healed=True, evidence="stop-reason")
+    assert report == HealReport("s", "gw", "m", True, "stop-reason", repairs=("terminator",))
     assert (report.advice(), service.take_reports()) == ("", [])
 
 

@@ -36,7 +36,8 @@ def test_case(case):
         output, ending = heal(case.chunks, case.how, trust)
         if case.evidence in TRUSTS[: TRUSTS.index(trust) + 1]:
             assert (ending.healed, ending.evidence, ending.reason) == (True, case.evidence, None)
-            assert heal([output])[1] == heal(render(TEXT, case.dialect))[1]
+            again, second = heal([output])
+            assert (again, second.healed, second.reason) == (output, False, None)
         else:
             assert (output, ending.healed) == (case.body, False)
             assert ending.would_heal_with == case.evidence
@@ -54,7 +55,7 @@ def test_after_a_stop_reason_the_result_is_the_healthy_stream(dialect, ending, h
 @each_dialect
 def test_whole_frames_and_comments_go_on_at_once(dialect):
     healer = Healer()
-    for frame in render(TEXT, dialect):
+    for frame in frames(TEXT, dialect, "closed"):
         assert healer.feed(b": no blank line follows\n") == b": no blank line follows\n"
         assert healer.feed(frame[:-1]) == b""
         assert healer.feed(frame[-1:]) == frame
@@ -64,7 +65,7 @@ def test_the_reason_goes_in_before_done():
     output, _ = heal([chat(content="Hi") + DONE + b": bye\n\n"])
     _, inserted, *rest = output.split(b"\n\n")
     assert json.loads(inserted[5:])["choices"][0]["finish_reason"] == "stop"
-    assert rest == [b"data: [DONE]", b": bye", b""]
+    assert rest == [b"data: [DONE]", b""]
 
 
 @each_dialect
@@ -86,8 +87,8 @@ def test_without_a_stop_reason_only_a_clean_end_heals(dialect, how, ending):
 @each_dialect
 @pytest.mark.parametrize("how", ["reset", "stall"])
 def test_a_complete_stream_that_does_not_close_is_closed(dialect, how):
-    _, ending = heal(render(TEXT, dialect), how)
-    assert (ending.healed, ending.tail) == (True, b"")
+    output, ending = heal(render(TEXT, dialect), how)
+    assert (ending.healed, output) == (True, b"".join(render(TEXT, dialect)))
 
 
 @each_dialect
@@ -172,9 +173,9 @@ def test_an_error_after_the_stop_reason_is_not_hidden(dialect, cut):
         ([chat(content="a"), chat(reasoning_content="hm"), USAGE], None),
         ([chat(content="a"), b'data: {"code":500,"message":"failed"}\n\n'], None),
         ([chat(content="a"), USAGE[:-1]], None),
-        ([chat(content="a"), DONE, chat(content="b")], None),
+        ([chat(content="a"), DONE, chat(content="b")], "open-text"),
         ([b'data: {"choices":[{"index":1,"delta":{"content":"a"}}]}\n\n', USAGE], None),
-        ([b'{"choices":[{"message":{"content":"a"},"finish_reason":"stop"}]}'], None),
+        ([b'{"choices":[{"message":{"content":"a"},"finish_reason":"stop"}]}'], "stop-reason"),
         ([b"<html>\n\nBad gateway\n\n</html>"], None),
     ],
 )
@@ -184,12 +185,12 @@ def test_gateway_habits_in_chat(chunks, evidence):
 
 def test_commentary_is_not_an_answer():
     body = b"".join(frames(TEXT, RESPONSES, "stop-reason")).replace(b"final_answer", b"commentary")
-    assert "commentary" in heal([body])[1].reason
+    assert heal([body])[1].code == "unfinished"
 
 
 def test_a_block_left_open_is_closed_before_message_stop():
     *content, block_stop, reason, stop = render(TEXT, MESSAGES)
-    assert heal([*content, reason, stop])[0] == b"".join([*content, reason, block_stop, stop])
+    assert heal([*content, reason, stop])[0] == b"".join([*content, block_stop, reason, stop])
 
 
 @pytest.mark.parametrize("size", [100, 10_000])

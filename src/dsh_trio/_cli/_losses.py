@@ -1,4 +1,4 @@
-"""Which routes lose replies to a missing terminator, read from stored sessions."""
+"""Which routes lose replies that a heal rule could save, read from stored sessions."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from dsh_trio.sansio._events import AssistantMessage, AttemptDiscarded, Event, Retry
-from dsh_trio.sansio._heal._report import lacks_terminator
+from dsh_trio import AssistantMessage, AttemptDiscarded, Event, Retry
 
 # An event's Unix time and sequence number. A forked session repeats both, and counts once.
 Stamp = tuple[float, int]
@@ -55,9 +54,8 @@ class Losses:
                     retrying = False
                 case Retry():
                     retrying = True
-                case AttemptDiscarded(code=str(code), message=str(message)):
-                    if lacks_terminator(code, message):
-                        route.losses.add(_stamp(event))
+                case AttemptDiscarded(healable=True):
+                    route.losses.add(_stamp(event))
                 case AssistantMessage() if not retrying and _is_finished(event):
                     route.whole.add(_stamp(event))
 

@@ -139,7 +139,7 @@ def apply_heal_flags(args: argparse.Namespace, pool: Pool) -> None:
     elif args.heal or args.heal_trust:
         from dsh_trio import HealRule
 
-        pool.set_heal_rules([HealRule("*", trust=args.heal_trust or "closed")])
+        pool.set_heal_rules([HealRule("*", trust=args.heal_trust or "stop-reason")])
 
 
 def hide_sandbox_warning() -> None:

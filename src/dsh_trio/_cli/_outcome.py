@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any, Literal
 
 import msgspec
@@ -45,10 +44,10 @@ class Outcome:
         code = "RUNTIME_LOST" if isinstance(error, TransportClosedError) else "ERROR"
         code = error.code if isinstance(error, TurnError) else code
         message = str(error).removeprefix(f"{code}: ")
-        if rule := re.search(r"HealRule\(.*trust='([a-z-]+)'\)", message):
-            self.helpful_trust = rule[1]
+        if isinstance(error, TurnError) and (rule := error.suggested_rule):
+            self.helpful_trust = rule.trust
             message += (
-                f"\nAdd it to your --heal-rules file or, with none, pass --heal-trust {rule[1]}"
+                f"\nAdd it to your --heal-rules file or, with none, pass --heal-trust {rule.trust}"
             )
         self._end("failed", code, message)
 

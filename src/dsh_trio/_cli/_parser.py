@@ -106,9 +106,9 @@ def _add_agent(parser: argparse.ArgumentParser) -> None:
         help="how long the model may send nothing (default: 300)",
     )
 
-    add = parser.add_argument_group("streams that lack their terminator").add_argument
+    add = parser.add_argument_group("damaged streams").add_argument
     add("--heal", action="store_true", help="repair them when the answer is evidently whole")
-    add("--heal-trust", choices=TRUST_LEVELS, help="--heal on this evidence (default: closed)")
+    add("--heal-trust", choices=TRUST_LEVELS, help="--heal on this evidence (default: stop-reason)")
     add("--heal-rules", metavar="FILE", help="repair them by the rules in this YAML file")
 
     add = parser.add_argument_group("agent").add_argument

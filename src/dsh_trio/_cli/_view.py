@@ -31,7 +31,10 @@ def describe(event: events.Event) -> tuple[str, Style] | None:
             return f"[retry {event.attempt} in {event.delay:.1f} s] {cause}", "warn"
         case events.Healed():
             route = one_line(f"{event.provider}/{event.model}")
-            return f"[healed] {route} sent no terminator; evidence: {event.evidence}", "good"
+            return (
+                f"[healed] {route}: {', '.join(event.repairs)}; evidence: {event.evidence}",
+                "good",
+            )
         case events.Compacted():
             return "[compacted] older history was summarised", "dim"
     return None

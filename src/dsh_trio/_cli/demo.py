@@ -67,7 +67,7 @@ async def _run(gateway: Gateway, workspace: Path, runtime_bin: str | None) -> Ru
         from dsh_trio import HealRule
         from dsh_trio._cli._view import LiveView
 
-        harness.set_heal_rules([HealRule("deepseek-official", trust="closed")])
+        harness.set_heal_rules([HealRule("deepseek-official")])
         session = harness.session()
         view = LiveView(session.id)
         say(f"> {_PROMPT}", "bold")
@@ -97,5 +97,8 @@ def _model(request: ModelRequest) -> Answer:
 def _reply(text: str, *calls: Call) -> Reply:
     words = re.findall(r"\s*\S+", text)
     return Reply(
-        words, calls=calls, interval=_SECONDS_PER_WORD, ending="complete" if calls else "closed"
+        words,
+        calls=calls,
+        interval=_SECONDS_PER_WORD,
+        ending="complete" if calls else "stop-reason",
     )

@@ -8,12 +8,18 @@ from collections.abc import Sequence
 
 import trio
 
-from dsh_trio import Harness, HealRule, open_harness
+from dsh_trio import (
+    Harness,
+    HarnessError,
+    HealRule,
+    JsonRpcError,
+    RuntimeResolveError,
+    open_harness,
+)
 from dsh_trio._cli import _options
 from dsh_trio._cli._exit import FAILED, OK
 from dsh_trio._cli._losses import Losses, Route
 from dsh_trio._cli._screen import counted, local_time, one_line, say
-from dsh_trio._errors import HarnessError, JsonRpcError, RuntimeResolveError
 from dsh_trio._heal_file import RuleFile
 from dsh_trio.launch import LaunchOptions, prepare, resolve_runtime
 
@@ -90,7 +96,7 @@ async def _check_running(
     for (provider, model), route in routes.items():
         _report_route(report, provider, model, route, rules)
     if not routes:
-        report.line("streams", "no reply was lost to a missing terminator")
+        report.line("streams", "no reply was lost to a damaged stream")
     elif not all(route.looks_repaired for route in routes.values()):
         say(f"\n{_TRUST_NOTE}")
 
@@ -111,7 +117,7 @@ def _report_route(
     report: _Report, provider: str, model: str, route: Route, rules: Sequence[HealRule]
 ) -> None:
     lost = counted(len(route.losses), "reply", "replies")
-    text = f"{one_line(f'{provider}/{model}')} lost {lost} to a missing terminator"
+    text = f"{one_line(f'{provider}/{model}')} lost {lost} to a damaged stream"
     text += f", last at {local_time(route.last_loss)}"
     if since := route.whole_since:
         text += f"; {since:,} arrived since, and none was lost"

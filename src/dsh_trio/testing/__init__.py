@@ -4,12 +4,13 @@ from ._dialects import render
 from ._fake import FakeOptions, FakeRuntime
 from ._gateway import Gateway, GatewayOptions
 from ._request import Dialect, ModelRequest
-from ._script import Answer, Call, Close, Ending, HttpError, RawStream, Reply, Script
+from ._script import Answer, Call, Close, Damage, Ending, HttpError, RawStream, Reply, Script
 
 __all__ = [
     "Answer",
     "Call",
     "Close",
+    "Damage",
     "Dialect",
     "Ending",
     "FakeOptions",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, assert_never
 
+from ._damage import ERROR_BODIES, Event, as_spoken, document, spoil
 from ._request import Dialect
 from ._script import Reply, check_choice
 
@@ -58,6 +59,33 @@ def render(reply: Reply, dialect: Dialect) -> list[bytes]:
 
 def frames(reply: Reply, dialect: Dialect, *, serial: int) -> list[Frame]:
     """Render `reply`. `serial` keeps ids apart from those of other replies."""
+    if reply.damage in ERROR_BODIES:
+        return [Frame(ERROR_BODIES[reply.damage])]
+    rendered = _undamaged(as_spoken(reply), dialect, serial)
+    if reply.damage is None:
+        return rendered
+    events = [_event_in(frame) for frame in rendered]
+    if reply.damage == "plain-json":
+        return [Frame(encode_json(document(events, dialect)))]
+    return [_frame_for(event) for event in spoil(events, reply.damage, dialect)]
+
+
+def _event_in(frame: Frame) -> Event:
+    return {} if frame == _DONE else json.loads(frame.data.partition(b"data: ")[2])
+
+
+def _frame_for(event: Event) -> Frame:
+    if not event:
+        return _DONE
+    is_named = "type" in event and not event.pop("unnamed", False)
+    name = f"event: {event['type']}\n".encode() if is_named else b""
+    is_delta = event.get("type", "").endswith(("block_delta", ".delta")) or bool(
+        event.get("choices")
+    )
+    return Frame(b"%bdata: %b\n\n" % (name, encode_json(event)), is_delta)
+
+
+def _undamaged(reply: Reply, dialect: Dialect, serial: int) -> list[Frame]:
     stop_reason = reply.stop_reason or ("tool_use" if reply.calls else "end_turn")
     message = _Message(reply, str(serial), _blocks(reply, serial), stop_reason)
     stream = _WRITERS[dialect](message)

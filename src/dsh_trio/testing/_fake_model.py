@@ -50,7 +50,11 @@ def playable(answer: Reply | HttpError | RawStream) -> Reply:
     """Raises Failure as the runtime's adapter would, or NotImplementedError."""
     if isinstance(answer, HttpError):
         raise _http_failure(answer)
-    if isinstance(answer, RawStream) or (answer.ending, answer.close) != ("complete", "eof"):
+    if (
+        isinstance(answer, RawStream)
+        or answer.damage
+        or (answer.ending, answer.close) != ("complete", "eof")
+    ):
         raise not_modelled("raw or damaged model streams")
     usual = ("tool_use",) if answer.calls else ("end_turn", "max_tokens")
     if answer.stop_reason not in (None, *usual):

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self, TypedDict
 
+from ._damage import CONTENT_TYPES
 from ._dialects import Frame, encode_json, frames
 from ._http import HttpRequest, Peer, Server
 from ._request import Dialect, ModelRequest
@@ -219,7 +220,7 @@ def _send_raw(peer: Peer, request: ModelRequest, stream: RawStream) -> None:
 def _send_reply(peer: Peer, request: ModelRequest, reply: Reply, rendered: list[Frame]) -> None:
     if reply.delay:
         peer.pause(reply.delay)
-    peer.start(200, {"content-type": "text/event-stream"})
+    peer.start(200, {"content-type": CONTENT_TYPES.get(reply.damage, "text/event-stream")})
     deltas = [index for index, frame in enumerate(rendered) if frame.is_delta]
     hold_after = deltas[0] if deltas else 0
     # Frames with no pause between them share a write.

@@ -53,6 +53,12 @@ class ModelRequest:
         return str(self.body["model"])
 
     @property
+    def max_tokens(self) -> int | None:
+        """The most tokens that the answer may have."""
+        names = ("max_output_tokens", "max_completion_tokens", "max_tokens")
+        return next((int(self.body[name]) for name in names if self.body.get(name)), None)
+
+    @property
     def session_id(self) -> str | None:
         """The asking session. Among third-party routes, only `openai-responses` names it."""
         return self.headers.get("x-deepseek-harness-session-id") or self.headers.get("session_id")

@@ -40,6 +40,49 @@ Ending: TypeAlias = Literal[
 - `empty`: a body of no bytes.
 """
 
+Damage: TypeAlias = Literal[
+    "broken-arguments",
+    "missing-id",
+    "repeated-id",
+    "repeated-index",
+    "only-reasoning",
+    "only-white-space",
+    "leaked-call",
+    "late-content",
+    "misplaced-content",
+    "stop-synonym",
+    "plain-json",
+    "error-json",
+    "error-html",
+    "error-line",
+    "error-frame",
+]
+"""What is wrong with a reply that has its whole ending.
+
+- `broken-arguments`: the last call's arguments lack their last character.
+- `missing-id`: every call's id is empty.
+- `repeated-id`, `repeated-index`: every call has the first one's. They need two calls.
+- `only-reasoning`, `only-white-space`: that is sent in place of the text and the calls.
+- `leaked-call`: the calls come as `<tool_call>` markup, in place of the text.
+- `late-content`: the last call or, with none, the last delta of text follows the terminator.
+- `misplaced-content`: the content is in the stream, but not where every client reads it: in a
+  chunk's `message`, only in `response.completed`, in a block's `input`, or in an unnamed frame.
+- `stop-synonym`: the stop reason is `eos`.
+- `plain-json`: the whole answer is one JSON document.
+- `error-json`, `error-html`, `error-line`, `error-frame`: the body is only an error, as JSON, as a
+  page, on an `error:` line or in an unnamed frame.
+"""
+
+CALLS_NEEDED: dict[Damage | Ending | None, int] = {
+    "cut-arguments": 1,
+    "no-arguments": 1,
+    "broken-arguments": 1,
+    "missing-id": 1,
+    "leaked-call": 1,
+    "repeated-id": 2,
+    "repeated-index": 2,
+}
+
 Close: TypeAlias = Literal["eof", "reset", "stall", "keep-alive"]
 """What follows the last byte: a clean end, a TCP reset, silence, or SSE comments for ever."""
 
@@ -90,6 +133,7 @@ class Reply:
             or the gateway exits.
         ending: Where the stream stops.
         close: What the connection does then.
+        damage: What else the gateway gets wrong. The ending must be `complete`.
     """
 
     text: str | Sequence[str] = ""
@@ -105,6 +149,7 @@ class Reply:
     hold: threading.Event | None = None
     ending: Ending = "complete"
     close: Close = "eof"
+    damage: Damage | None = None
 
     def __post_init__(self) -> None:
         for name, deltas in ("text", self.text), ("reasoning", self.reasoning):
@@ -118,6 +163,17 @@ class Reply:
         check_choice("close", self.close, Close)
         if self.ending in ("cut-arguments", "no-arguments") and not self.calls:
             raise ValueError(f"ending {self.ending!r} needs at least one call")
+        if self.damage is not None:
+            self._check_damage()
+
+    def _check_damage(self) -> None:
+        check_choice("damage", self.damage, Damage)
+        if self.ending != "complete":
+            raise ValueError(f"damage {self.damage!r} cannot go with the ending {self.ending!r}")
+        if len(self.calls) < (needed := CALLS_NEEDED.get(self.damage, 0)):
+            raise ValueError(f"damage {self.damage!r} needs {needed} or more calls")
+        if self.damage in ("late-content", "misplaced-content") and not (self.text or self.calls):
+            raise ValueError(f"damage {self.damage!r} needs text or a call")
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from hypothesis import strategies as st
 
 from ._dialects import render
 from ._request import Dialect
-from ._script import Call, Ending, Reply
+from ._script import CALLS_NEEDED, Call, Damage, Ending, Reply
 
 # Text that looks like framing or JSON, multi-byte characters, and halves of a surrogate pair.
 _AWKWARD = ["\n\n", "\r\n", "data: [DONE]", '"}', "\\", "\u2028", "世界", "🌍", "\ud83c", "\udf0d"]
+_NO_ANSWER = ["refusal", "pause_turn", "content_filter"]
 _BETWEEN_FRAMES = [
     b": keep-alive\n\n",
     b": a comment with no blank line\n",
@@ -32,17 +33,43 @@ class SseStream(NamedTuple):
 
 def replies() -> st.SearchStrategy[Reply]:
     """Whole replies with text, tool calls or both, and sometimes reasoning."""
-    delta = st.text(min_size=1, max_size=8) | st.sampled_from(_AWKWARD)
-    text = st.lists(delta, min_size=1, max_size=4).filter(lambda parts: "".join(parts).strip())
-    value = st.none() | st.integers() | delta | st.dictionaries(delta, delta, max_size=2)
-    arguments = st.dictionaries(delta, value, max_size=2)
-    call = st.builds(Call, st.sampled_from(["read", "write"]), arguments)
-    calls = st.lists(call, min_size=1, max_size=2)
-    reasoning = st.lists(delta, max_size=2)
+    text, calls = _texts(), st.lists(_calls(), min_size=1, max_size=2)
+    reasoning = st.lists(_deltas(), max_size=2)
     stop_reason = st.sampled_from(["end_turn", "max_tokens"])
     return st.builds(Reply, text, reasoning=reasoning, stop_reason=stop_reason) | st.builds(
         Reply, st.just("") | text, reasoning=reasoning, calls=calls
     )
+
+
+@st.composite
+def damaged_replies(draw: st.DrawFn, calls: st.SearchStrategy[Call] | None = None) -> Reply:
+    """Replies with a `damage`, an `ending` that falls short, or a stop reason that is no answer.
+
+    A `Gateway` sends them in the dialect of each request. Their `text` and `calls` are what the
+    model meant, and `calls` draws those for your own tools. None keeps its connection open.
+    """
+    endings = [ending for ending in get_args(Ending) if ending != "complete"]
+    field, flaw = draw(
+        st.sampled_from(
+            [("damage", damage) for damage in get_args(Damage)]
+            + [("ending", ending) for ending in endings]
+            + [("stop_reason", reason) for reason in _NO_ANSWER]
+        )
+    )
+    call = _calls() if calls is None else calls
+    made = draw(st.lists(call, min_size=CALLS_NEEDED.get(flaw, 0), max_size=3))
+    text = draw(st.just("") | _texts() if made else _texts())
+    close = draw(st.sampled_from(["eof", "eof", "reset"])) if field == "ending" else "eof"
+    reasoning = draw(st.lists(_deltas(), max_size=2))
+    options: dict[str, Any] = {field: flaw, "close": close}
+    return Reply(text, reasoning=reasoning, calls=made, **options)
+
+
+@st.composite
+def damaged_streams(draw: st.DrawFn, dialects: Sequence[Dialect] = get_args(Dialect)) -> SseStream:
+    """The bodies of `damaged_replies`, in each dialect."""
+    dialect, reply = draw(st.sampled_from(dialects)), draw(damaged_replies())
+    return SseStream(dialect, reply, b"".join(render(reply, dialect)))
 
 
 @st.composite
@@ -78,3 +105,18 @@ def chunkings(data: bytes) -> st.SearchStrategy[list[bytes]]:
     return (anywhere | evenly).map(
         lambda cuts: [data[start:end] for start, end in pairwise([0, *cuts, len(data)])]
     )
+
+
+def _deltas() -> st.SearchStrategy[str]:
+    return st.text(min_size=1, max_size=8) | st.sampled_from(_AWKWARD)
+
+
+def _texts() -> st.SearchStrategy[list[str]]:
+    return st.lists(_deltas(), min_size=1, max_size=4).filter(lambda parts: "".join(parts).strip())
+
+
+def _calls() -> st.SearchStrategy[Call]:
+    delta = _deltas()
+    value = st.none() | st.integers() | delta | st.dictionaries(delta, delta, max_size=2)
+    arguments = st.dictionaries(delta, value, max_size=2)
+    return st.builds(Call, st.sampled_from(["read", "write"]), arguments)

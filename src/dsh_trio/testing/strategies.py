@@ -2,6 +2,7 @@
 
 Needs the `testing` extra. `frames`, `junk_lines` and `session_trees` make what a runtime writes to
 its stdout, `sse_streams` and `replies` what a model gateway sends, and `chunkings` cuts either up.
+`damaged_replies` and `damaged_streams` are what a faulty gateway sends.
 """
 
 import json
@@ -10,12 +11,21 @@ from typing import Any, NamedTuple
 
 from hypothesis import strategies as st
 
-from ._sse_strategies import SseStream, chunkings, replies, sse_streams
+from ._sse_strategies import (
+    SseStream,
+    chunkings,
+    damaged_replies,
+    damaged_streams,
+    replies,
+    sse_streams,
+)
 
 __all__ = [
     "SessionTree",
     "SseStream",
     "chunkings",
+    "damaged_replies",
+    "damaged_streams",
     "frames",
     "json_values",
     "junk_lines",

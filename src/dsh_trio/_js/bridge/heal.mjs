@@ -3,10 +3,18 @@
 
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { randomUUID } from 'node:crypto'
+import {
+  after,
+  Bytes,
+  Inbox,
+  intercept,
+  MAX_FEED_BYTES,
+  PROGRESS,
+  scoped,
+} from './heal-streams.mjs'
 
 const PATIENCE_MS = 5000
 const PATIENCE_AFTER_SILENCE_MS = 250
-const MAX_FEED_BYTES = 1 << 20
 const MAX_OBSERVED_BYTES = 32 << 20
 // Marks a response as healed, for every copy of this file in the process.
 const HEALED = Symbol.for('dsh-trio.healed')
@@ -34,21 +42,15 @@ export function installHeal(ctx, peer) {
     'llm/stream',
     (options, next) => {
       const call = new Call(link, options)
-      return scoped(calls, call, calls.run(call, next))
+      return reported(call, scoped(calls, call, next))
     },
     { global: true },
   )
 }
 
-/** Yield the runtime's chunks, running each step where the fetch wrapper can find `call`. */
-async function* scoped(calls, call, chunks) {
-  const iterator = chunks[Symbol.asyncIterator]()
-  const steps = {
-    next: () => calls.run(call, () => iterator.next()),
-    return: async (value) => (await iterator.return?.(value)) ?? { done: true, value },
-  }
+async function* reported(call, chunks) {
   try {
-    for await (const chunk of { [Symbol.asyncIterator]: () => steps }) {
+    for await (const chunk of chunks) {
       // Before the yield, so that the report is on the pipe ahead of the turn's end.
       if (chunk.type === 'finish') call.close(chunk.reason)
       yield chunk
@@ -108,31 +110,12 @@ class Call {
     this.trust = link.ask('match', { provider, model }).then((answer) => answer?.trust)
   }
 
-  /**
-   * The runtime keeps its own Response. Only reading `body` as a stream goes through us, so an
-   * upload's or a token exchange's reply, read with `json()` or `text()`, is never seen.
-   */
   attach(response) {
-    if (this.closed || !response.ok || !response.body) return response
-    const source = response.body
-    let body
-    const stream = new ReadableStream(
-      {
-        pull: async (controller) => {
-          if (!body) {
-            body = new Body(this, response, source)
-            this.#bodies.push(body)
-          }
-          const { done, value } = await body.output.next()
-          if (body.cancelled) return
-          if (done) controller.close()
-          else controller.enqueue(value)
-        },
-        cancel: (reason) => (body ?? source).cancel(reason),
-      },
-      { highWaterMark: 0 },
-    )
-    return Object.defineProperty(response, 'body', { value: stream, configurable: true })
+    if (this.closed) return response
+    return intercept(response, (source) => {
+      this.#bodies.push(new Body(this, response, source))
+      return this.#bodies.at(-1)
+    })
   }
 
   close(reason) {
@@ -145,7 +128,7 @@ class Call {
 
 /** One response body on its way to the runtime's adapter. */
 class Body {
-  cancelled = false
+  #output
   #id = randomUUID()
   #call
   #response
@@ -159,11 +142,14 @@ class Body {
     this.#call = call
     this.#response = response
     this.#inbox = new Inbox(source, call.signal)
-    this.output = this.#relay()
+    this.#output = this.#relay()
+  }
+
+  async read() {
+    return (await this.#output.next()).value
   }
 
   cancel(reason) {
-    this.cancelled = true
     return this.#inbox.cancel(reason)
   }
 
@@ -226,6 +212,7 @@ class Body {
         this.#lost = 'peer'
         break
       }
+      this.#response[PROGRESS] = answer.progress
       if (answer.stall?.mark !== stall?.mark) {
         stall = answer.stall && { ...answer.stall, deadline: performance.now() + answer.stall.ms }
       }
@@ -256,120 +243,5 @@ class Body {
 
   #tell(method, params) {
     this.#call.link.tell(method, { stream: this.#id, ...params })
-  }
-}
-
-/** Reads a body as fast as it comes: a reset discards whatever is still unread in it. */
-class Inbox {
-  bytes = new Bytes()
-  /** 'eof' or 'reset', once the gateway has ended the body. */
-  how = null
-  failed = false
-  error
-  #stopped = false
-  #passedDeadline = null
-  #reader
-  #signal
-  #wake = () => {}
-
-  constructor(source, signal) {
-    this.#reader = source.getReader()
-    this.#signal = signal
-    this.#pump()
-  }
-
-  /** Whether the runtime's side gave up on the body. */
-  get abandoned() {
-    return this.#stopped || Boolean(this.#signal?.aborted)
-  }
-
-  /** Resolve to true when there are bytes; to false at the body's end or at `deadline`. */
-  async wait(deadline) {
-    // Keep-alives that never pause must not put the deadline off. One last batch gets through.
-    if (deadline === this.#passedDeadline && !this.how) return false
-    if (!this.bytes.size && !this.how && !this.#stopped) {
-      let stop
-      await new Promise((resolve) => {
-        this.#wake = resolve
-        if (deadline !== undefined) stop = after(deadline - performance.now(), resolve)
-      })
-      stop?.()
-    }
-    if (performance.now() >= deadline) this.#passedDeadline = deadline
-    return this.bytes.size > 0
-  }
-
-  cancel(reason) {
-    this.#stopped = true
-    this.#wake()
-    return this.#reader.cancel(reason).catch(() => {})
-  }
-
-  async #pump() {
-    try {
-      for (let step = await this.#reader.read(); !step.done; step = await this.#reader.read()) {
-        if (!step.value.length) continue
-        this.bytes.push(step.value)
-        this.#wake()
-      }
-      if (!this.#stopped) this.how = 'eof'
-    } catch (error) {
-      this.failed = true
-      this.error = error
-      // fetch reports a broken connection as a TypeError, and an abort as the signal's reason.
-      if (error?.name === 'TypeError' && !this.abandoned) this.how = 'reset'
-      else this.#stopped = true
-    }
-    this.#wake()
-  }
-}
-
-/** A queue of bytes. */
-class Bytes {
-  size = 0
-  #chunks = []
-  #head = 0
-
-  push(chunk) {
-    this.#chunks.push(chunk)
-    this.size += chunk.length
-  }
-
-  /** Remove the first chunk, or its first `limit` bytes. */
-  shift(limit = Infinity) {
-    let chunk = this.#chunks[this.#head]
-    if (chunk.length > limit) {
-      this.#chunks[this.#head] = chunk.subarray(limit)
-      chunk = chunk.subarray(0, limit)
-    } else if (++this.#head * 2 >= this.#chunks.length) {
-      this.#chunks = this.#chunks.slice(this.#head)
-      this.#head = 0
-    }
-    this.size -= chunk.length
-    return chunk
-  }
-
-  /** Remove up to `limit` bytes as one Buffer. */
-  take(limit) {
-    const parts = []
-    for (let left = Math.min(limit, this.size); left > 0; left -= parts.at(-1).length) {
-      parts.push(this.shift(left))
-    }
-    return Buffer.concat(parts)
-  }
-}
-
-/** Like setTimeout, but input that came while the process was busy is read first. */
-function after(ms, callback) {
-  let immediate
-  const timer = setTimeout(
-    () => {
-      immediate = setImmediate(callback)
-    },
-    Math.max(ms, 0),
-  )
-  return () => {
-    clearTimeout(timer)
-    clearImmediate(immediate)
   }
 }

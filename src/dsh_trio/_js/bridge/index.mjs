@@ -35,8 +35,8 @@ export async function apply(ctx, config) {
 function connect(ctx, server, stock, wishes, config) {
   if (config.shortcuts) takeShortcuts(ctx, server.transport)
   installRequests(ctx, server.transport)
-  installGuard(ctx, server.transport, config)
   installHeal(ctx, server.transport)
+  installGuard(ctx, server.transport, config) // last, so that it judges what was healed
   const runs = new Runs(ctx, server, new Calls(ctx, server.transport, wishes))
   return {
     'session/prompt': (params) => stock.call(server, 'session/prompt', params),

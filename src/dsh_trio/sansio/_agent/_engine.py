@@ -285,9 +285,11 @@ class Engine:
         if isinstance(message, Request):
             self.dispatcher.connection.respond(message.id, answer)
         for report in self.heal.take_reports():
-            data = {"provider": report.provider, "model": report.model}
+            data: dict[str, Any] = {"provider": report.provider, "model": report.model}
             if report.healed:
                 type, data["evidence"] = "trio/healed", report.evidence or ""
+                data["repairs"] = report.repairs
             else:
                 type, data["advice"] = "trio/heal-refused", report.advice()
+                data.update(code=report.code or "", rule=msgspec.to_builtins(report.suggestion))
             self.dispatcher.router.route(local_event(report.session_id, type, data))

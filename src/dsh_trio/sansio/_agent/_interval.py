@@ -65,7 +65,7 @@ class Interval:
         self.abandoned_goal: GoalChanged | None = None
         self.ending: TurnEnded | None = None
         self.failure: TurnEnded | None = None
-        self.advice = ""
+        self.refusal: HealRefused | None = None
         self.usage = Usage()
         self.heals: list[Healed] = []
         self._feed = feed
@@ -153,7 +153,7 @@ class Interval:
             return
         match event:
             case AssistantMessage():
-                self.text, self.advice = event.text, ""
+                self.text, self.refusal = event.text, None
                 self.replies += 1
             case TurnStarted():
                 self.ending = None
@@ -168,7 +168,7 @@ class Interval:
                 # Between turns, so it was the runtime, and the model has not explained it.
                 self.abandoned_goal = event
             case HealRefused():
-                self.advice = event.advice
+                self.refusal = event
             case _:
                 _require_readable(event, _NEEDED_TO_END)
 

@@ -15,6 +15,7 @@ from ..._errors import (
     UnsupportedError,
 )
 from .._events import Feed, GoalChanged, TurnEnded
+from .._heal import HealRule
 from .._pending import Pending
 from .._wire import Limit
 from ._interval import GOOD_ENDINGS, Interval
@@ -288,9 +289,12 @@ class Run(Pending[RunResult[Any]]):
         if ending is None:
             return self._turn_error("NO_TURN_END", "the agent went idle without ending its turn")
         message = preface + (ending.message or f"the turn ended as {ending.reason!r}")
-        if self.interval.advice:
-            message += f"\n{self.interval.advice}"
-        return self._turn_error(ending.code or ending.reason.upper(), message)
+        if refusal := self.interval.refusal:
+            message += f"\n{refusal.advice}"
+        error = self._turn_error(ending.code or ending.reason.upper(), message)
+        if refusal and (rule := refusal.data.get("rule")):
+            error.suggested_rule = HealRule(**rule)
+        return error
 
     def _turn_error(self, code: str, message: str) -> TurnError:
         return TurnError(f"{code}: {self._peer.redact(message)}", code, self._result())

@@ -102,10 +102,13 @@ EVENT_TYPES: dict[str, _Builder] = {
     "agent/inbox/spliced": (wire.Splice, _inbox_changed),
     "goal/change": (wire.GoalChange, lambda d, o: events.GoalChanged(d.operation, **o)),
     "compaction/summary": (wire.Summary, lambda d, o: events.Compacted(d.usage or Usage(), **o)),
-    "trio/healed": (wire.Heal, lambda d, o: events.Healed(d.provider, d.model, d.evidence, **o)),
+    "trio/healed": (
+        wire.Heal,
+        lambda d, o: events.Healed(d.provider, d.model, d.evidence, d.repairs, **o),
+    ),
     "trio/heal-refused": (
         wire.Heal,
-        lambda d, o: events.HealRefused(d.provider, d.model, d.advice, **o),
+        lambda d, o: events.HealRefused(d.provider, d.model, d.advice, d.code, **o),
     ),
 }
 METHODS: dict[str, _Builder] = {

@@ -134,6 +134,8 @@ class Heal(Payload):
     model: str
     evidence: str = ""
     advice: str = ""
+    repairs: tuple[str, ...] = ()
+    code: str = ""
 
 
 class Abort(Payload):

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from .._heal import is_healable
 from .._json import Frame, loads
 
 
@@ -103,6 +104,11 @@ class AttemptDiscarded(Event, frozen=True):
 
     code: str | None
     message: str | None
+
+    @property
+    def healable(self) -> bool:
+        """Whether the reply had damage of a kind that a heal rule repairs."""
+        return is_healable(self.code or "", self.message or "")
 
 
 class Retry(Event, frozen=True):
@@ -202,16 +208,18 @@ class SubagentFinished(Event, frozen=True):
 
 
 class Healed(Event, frozen=True):
-    """A model stream lacked its terminator and was completed, on this `evidence`."""
+    """A damaged model stream got these `repairs`, as this `evidence` showed it to be whole."""
 
     provider: str
     model: str
     evidence: str
+    repairs: tuple[str, ...] = ()
 
 
 class HealRefused(Event, frozen=True):
-    """A model stream lacked its terminator and was left to fail. `advice` says why."""
+    """A damaged model stream was left to fail. `advice` says why, and `code` is stable."""
 
     provider: str
     model: str
     advice: str
+    code: str = ""

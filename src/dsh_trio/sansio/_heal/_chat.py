@@ -1,16 +1,21 @@
 """The OpenAI chat completions dialect."""
 
-from typing import Any
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 import msgspec
 
-from ._reader import DONE, NEVER, Block, Reader, is_error_name
-from ._sse import data_frame
+from ._blocks import REMOVE, Block, Place
+from ._reader import NEVER, Reader, is_error_name
+from ._sse import DONE, data_frame, write_frame
+from ._words import Stop
 
 # Chat has no block boundaries: text and reasoning stay open until the finish reason.
 _TEXT = Block("text")
 _REASONING = Block("reasoning")
 _FAILURE_REASONS = frozenset({"error", "network_error", "insufficient_system_resource"})
+_DELTA = ("choices", 0, "delta")
 
 
 class _Function(msgspec.Struct, gc=False):
@@ -25,7 +30,7 @@ class _ToolCall(msgspec.Struct, gc=False):
     custom: _Function | None = None
 
 
-class _Delta(msgspec.Struct, gc=False):
+class _Delta(msgspec.Struct, gc=False, omit_defaults=True):
     content: str | None = None
     refusal: str | None = None
     reasoning_content: Any = None
@@ -38,6 +43,7 @@ class _Delta(msgspec.Struct, gc=False):
 class _Choice(msgspec.Struct, gc=False):
     index: int | None = None
     delta: _Delta | None = None
+    message: _Delta | None = None
     finish_reason: str | None = None
     error: Any = None
 
@@ -47,26 +53,33 @@ class _Chunk(msgspec.Struct, gc=False):
     usage: Any = None
     error: Any = None
     type: str | None = None
+    message: Any = None
 
 
 class ChatReader(Reader):
     decoder = msgspec.json.Decoder(_Chunk)
     delta_heads = frozenset({b""})
+    done_place = "terminator"
+    own_reasons: ClassVar[dict[Stop, tuple[str, ...]]] = {
+        "stop": ("stop", "end"),
+        "calls": ("tool_calls", "function_call"),
+        "limit": ("length",),
+    }
 
-    def __init__(self, first_chunk: dict[str, Any]) -> None:
-        super().__init__()
+    def __init__(self, texts: deque[str], first_chunk: dict[str, Any]) -> None:
+        super().__init__(texts)
         self._identity = {
             key: value
             for key in ("id", "created", "model")
             if isinstance(value := first_chunk.get(key), str | int)
         }
-        self._key_by_call_id: dict[str, object] = {}
         self._usage_rides_on_choices = False
+        self._checked_calls = 0
 
     def read(self, event: _Chunk) -> None:
         choices = event.choices
         if event.error or (event.type and is_error_name(event.type)):
-            self.note_error()
+            self.note_error(event.error or event.message or event.type)
         if not choices:
             if event.usage:
                 self._read_trailer()
@@ -76,30 +89,45 @@ class ChatReader(Reader):
         before = self.content
         for choice in choices:
             if choice.index:
-                self.note_fault("The stream has more than one choice.")
+                self.note_fault("disordered")
+                continue
             if choice.error:
-                self.note_error()
-            if (delta := choice.delta) is not None:
+                self.note_error(choice.error)
+            delta = choice.delta
+            if choice.message is not None and not self.content:
+                delta = self._prefer_message(delta, choice.message)
+            if delta is not None:
                 if delta.reasoning_content or delta.reasoning or delta.reasoning_text:
                     self.content += 1
                     self.current = _REASONING
                 if text := delta.content or delta.refusal:
                     self.content += 1
                     self.current = _TEXT
-                    if not self.has_text:
-                        self.has_text = not text.isspace()
+                    self.note_text(text)
+                    if delta.refusal:
+                        self.is_refusal = True
                 if delta.tool_calls:
-                    for call in delta.tool_calls:
-                        self._read_call(call)
+                    self._read_calls(delta.tool_calls)
                 elif delta.function_call:
-                    self._read_call(_ToolCall(index=0, function=delta.function_call))
+                    self._read_old_call(delta.function_call)
             if choice.finish_reason:
-                self._read_finish_reason(choice.finish_reason)
+                self._read_finish_reason(choice.finish_reason, delta)
         if event.usage and not self._usage_rides_on_choices:
             # Some gateways count on every chunk. Only a first count, on an empty one, is a trailer.
             self._usage_rides_on_choices = True
             if self.content == before:
                 self._read_trailer()
+
+    def _prefer_message(self, delta: _Delta | None, message: _Delta) -> _Delta | None:
+        """Some gateways put the whole message in a chunk, where no client looks for it."""
+        if not (message.content or message.tool_calls):
+            return delta
+        if delta is not None and (delta.content or delta.tool_calls):
+            return delta
+        for index, call in enumerate(message.tool_calls or ()):
+            call.index = index
+        self.repair("dropped-content").changes[_DELTA] = msgspec.to_builtins(message)
+        return message
 
     def _read_trailer(self) -> None:
         self.signals += 1
@@ -107,33 +135,97 @@ class ChatReader(Reader):
         if self.trailer_at == NEVER and self.content:
             self.trailer_at = self.content
 
-    def _read_finish_reason(self, reason: str) -> None:
+    def _read_finish_reason(self, reason: str, delta: _Delta | None) -> None:
         self.signals += 1
         if reason in _FAILURE_REASONS:
-            self.note_error()
+            self.note_error(f"finish_reason: {reason}")
         if self.reason is None:  # Likewise, only the first reason can be the ending.
             self.stop_at = self.content
-        self.reason = reason
-        self.hit_token_limit = reason == "length"
+        self.note_reason(reason, "choices", 0, "finish_reason")
+        if self.moved and not (delta and delta.content):
+            self.hold().place = "reason"
         if self.stopped:
-            for key in list(self.open):
-                self.close(key)
+            self.open.clear()
 
-    def _read_call(self, call: _ToolCall) -> None:
-        key: object = call.index
-        if key is None:
-            key = self._key_by_call_id.get(call.id or "", object())
-        if call.id:
-            self._key_by_call_id[call.id] = key
+    def _read_calls(self, calls: list[_ToolCall]) -> None:
+        leaving = []
+        for position, call in enumerate(calls):
+            path = (*_DELTA, "tool_calls", position)
+            block, is_astray = self._read_call(call)
+            if block.moved is not None:
+                leaving.append(path)
+            elif is_astray:
+                changes = self.repair("call-identity").changes
+                changes[*path, "index"], changes[*path, "id"] = block.index, block.id
+        for path in reversed(leaving):
+            self.hold().changes[path] = REMOVE
+
+    def _read_old_call(self, function: _Function) -> None:
+        """`function_call` came before `tool_calls`. It has no id, so it is always moved."""
+        self._read_call(_ToolCall(index=0, function=function))
+        self.hold().changes[*_DELTA, "function_call"] = REMOVE
+
+    def _read_call(self, call: _ToolCall) -> tuple[Block, bool]:
+        """The call that a fragment is part of, and whether a client would take it for another."""
+        function = call.function or call.custom or _Function()
         self.content += 1
-        block = self.current = self.open.get(key) or self.begin(key, "tool")
-        if function := call.function or call.custom:
-            block.name = block.name or function.name
-            if function.arguments:
-                block.arguments.append(function.arguments)
+        # A client joins a fragment to the call with its index or, failing that, with its id.
+        joined = self.by_index.get(call.index) if call.index is not None else None
+        joined = joined or (self.by_id.get(call.id) if call.id else None)
+        block = self._continued(call, function, joined)
+        is_astray = block is not joined
+        if block is None:
+            block = self.begin("tool", call.index, call.id)
+            if is_astray:
+                self.move(block, "call-identity")
+        self.current = block
+        if call.id and not block.id:
+            block.id = call.id
+            self.by_id.setdefault(call.id, block)
+        block.name = block.name or function.name
+        if function.arguments:
+            block.arguments.append(function.arguments)
+        return block, is_astray
+
+    def _continued(
+        self, call: _ToolCall, function: _Function, joined: Block | None
+    ) -> Block | None:
+        """The call that a fragment belongs to, or None if it starts one."""
+        namesake = self.by_id.get(call.id) if call.id else None
+        if namesake is not None and namesake.index == call.index:
+            joined = namesake
+        if joined is None:
+            return None if function.name or call.id else self._only_unfinished_call()
+        if not (function.name and joined.name):
+            return joined
+        has_other_id = bool(call.id and joined.id and call.id != joined.id)
+        has_other_index = call.index is not None and call.index != joined.index
+        arguments = (function.arguments or "").lstrip()
+        may_start = not arguments or arguments.startswith("{")
+        if may_start and joined.has_whole_arguments():
+            is_echo = function.name == joined.name and not (has_other_id or has_other_index)
+            return joined if is_echo and not arguments else None
+        if function.name != joined.name and (has_other_id or has_other_index):
+            return None
+        if function.name != joined.name or (
+            (has_other_id or has_other_index) and may_start and not joined.arguments
+        ):
+            self.note_fault("mixed-calls")
+        return joined
+
+    def _only_unfinished_call(self) -> Block | None:
+        if not self.calls:
+            return None
+        if not all(call.has_whole_arguments() for call in self.calls[self._checked_calls : -1]):
+            self.note_fault("mixed-calls")
+        self._checked_calls = len(self.calls) - 1
+        return self.calls[-1]
 
     def is_known(self, event: _Chunk) -> bool:
         return bool(event.choices or event.usage or event.error or event.type)
+
+    def ends_in_open_text(self) -> bool:
+        return self.current is _TEXT
 
     def is_ending(self, event: _Chunk) -> bool:
         return any(choice.finish_reason for choice in event.choices or ())
@@ -141,14 +233,21 @@ class ChatReader(Reader):
     def is_complete(self) -> bool:
         return self.terminated and self.reason is not None
 
-    def missing_frames(self) -> bytes:
-        if self.reason is not None:
-            return b""
-        reason = "tool_calls" if self.has_tool_call else "stop"
-        choice = {"index": 0, "delta": {}, "finish_reason": reason}
+    def resend(self, block: Block, index: int, call_id: str) -> Iterator[bytes]:
+        function = {"name": block.name, "arguments": block.written}
+        call = {"index": index, "id": call_id, "type": "function", "function": function}
+        yield self._chunk({"tool_calls": [call]}, None)
+
+    def missing_ending(self) -> dict[Place, bytes]:
+        ending: dict[Place, bytes] = {}
+        if self.reason is None:
+            ending["reason"] = self._chunk({}, "tool_calls" if self.calls else "stop")
+        if not self.terminated:
+            ending["terminator"] = write_frame(b"", DONE)
+        return ending
+
+    def _chunk(self, delta: dict[str, Any], reason: str | None) -> bytes:
+        choice = {"index": 0, "delta": delta, "finish_reason": reason}
         return data_frame(
             {**self._identity, "object": "chat.completion.chunk", "choices": [choice]}
         )
-
-    def terminator(self) -> bytes:
-        return b"data: " + DONE + b"\n\n"

@@ -1,5 +1,6 @@
 """Tells the dialects apart by the stream itself."""
 
+from collections import deque
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ from ._chat import ChatReader
 from ._messages import MessagesReader
 from ._reader import Reader, is_error_name
 from ._responses import ResponsesReader
-from ._sse import Frame
+from ._sse import LF, UNREADABLE, Frame, parse_frame
 
 
 class UnknownDialect(Reader):
@@ -16,9 +17,20 @@ class UnknownDialect(Reader):
 
     decoder = msgspec.json.Decoder(dict[str, Any])
 
+    def __init__(self, *, keep_text: bool = False) -> None:
+        super().__init__(deque(maxlen=None if keep_text else 0))
+
     def read(self, event: dict[str, Any]) -> None:
         if event.get("error") or is_error_name(str(event.get("type"))):
-            self.note_error()
+            self.note_error(event)
+
+    def read_frame(self, frame: Frame) -> None:
+        if frame.junk.lstrip().startswith(b"{"):
+            self.hold()  # It may be the start of a whole answer in plain JSON.
+        super().read_frame(frame)
+
+    def is_known(self, event: Any) -> bool:
+        return True
 
     def is_ending(self, event: Any) -> bool:
         return False
@@ -34,12 +46,31 @@ class UnknownDialect(Reader):
         kind = str(event.get("type"))
         reader: Reader
         if kind.startswith(("message_", "content_block_")):
-            reader = MessagesReader()
+            reader = MessagesReader(self.texts)
         elif kind.startswith("response."):
-            reader = ResponsesReader()
+            reader = ResponsesReader(self.texts)
         elif "choices" in event:
-            reader = ChatReader(event)
+            reader = ChatReader(self.texts, event)
         else:
             return self
-        reader.fault = self.fault
+        reader.faults, reader.error = self.faults, self.error
         return reader
+
+
+def read(reader: Reader, raw_frame: bytes) -> Reader:
+    """Read one of `split_frames`. Return the reader for the next."""
+    # Nearly every frame is a one-line delta, which needs no line-by-line parse.
+    head, _, payload = raw_frame.partition(b"data:")
+    if head in reader.delta_heads and LF not in payload:
+        try:
+            event = reader.decoder.decode(payload)
+        except UNREADABLE:
+            pass
+        else:
+            reader.read(event)
+            return reader
+    frame = parse_frame(raw_frame)
+    if isinstance(reader, UnknownDialect):
+        reader = reader.reader_for(frame)
+    reader.read_frame(frame)
+    return reader

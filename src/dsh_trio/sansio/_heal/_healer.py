@@ -1,13 +1,16 @@
-"""The transducer: SSE bytes in, the same bytes and any missing ending out."""
+"""The transducer: SSE bytes in, and out the same bytes or a repaired stream."""
 
 from typing import get_args
 
 import msgspec
 
-from ._dialects import UnknownDialect
-from ._reader import DONE, UNREADABLE, Reader, is_error_name
-from ._sse import LF, Frame, FrameBuffer, frame_offset, parse_frame, split_frames
+from ._dialects import UnknownDialect, read
+from ._document import stream_of
+from ._draft import Draft
+from ._reader import Reader, is_error_name
+from ._sse import DONE, FrameBuffer, frame_offset, parse_frame, split_frames
 from ._verdict import SHORTFALLS, How, Trust, accepts, check_trust, judge
+from ._words import REASONS, Repair
 
 STALL_GRACE = 2.0
 """Seconds for which `Healer.stall_mark` must stay the same before a stall counts."""
@@ -29,22 +32,29 @@ class Ending(msgspec.Struct, frozen=True):
     """Why a damaged stream was not healed."""
     would_heal_with: Trust | None = None
     """The strictest trust that accepts the stream, if only the trust stood in the way."""
+    code: str | None = None
+    """`reason` as a stable code."""
+    repairs: tuple[Repair, ...] = ()
+    """What was done to heal the stream, or what `would_heal_with` would do."""
 
 
 class Healer:
-    """Completes one model response that lacks its terminator, if it is evidently whole.
+    """Repairs one model response, if it is evidently whole and its meaning is certain.
 
     Pass each piece of the body of a successful response through `feed`, then call `end` and send
     its `tail`. If it `healed`, close the stream cleanly. If not, go on as without a healer.
+    The ids that it gives to tool calls derive from `salt`: pass a new one for each response.
     """
 
-    def __init__(self, trust: Trust = "closed") -> None:
+    def __init__(self, trust: Trust = "stop-reason", *, salt: str = "") -> None:
         check_trust(trust)
         self._trust = trust
+        self._salt = salt
         self._buffer = FrameBuffer()
         self._reader: Reader = UnknownDialect()
         self._withheld = bytearray()
-        """A terminator that came too early, and what followed it: the repair goes in before."""
+        """All from the first frame that a repair may have to change, or to go in before."""
+        self._draft: Draft | None = None
         self._received = 0
         self._peeked = 0
         self._overflowed = False
@@ -60,30 +70,29 @@ class Healer:
         block = self._buffer.push(data)
         if self._received > MAX_HELD_BYTES and self._is_too_much(block):
             return self._give_up(block)
-        reader = self._reader
+        reader, draft = self._reader, self._draft
+        free = len(block) if draft is None else 0
         for index, frame in enumerate(split_frames(block)):
-            # Nearly every frame is a one-line delta, which needs no line-by-line parse.
-            head, _, payload = frame.partition(b"data:")
-            if head in reader.delta_heads and LF not in payload:
-                try:
-                    event = reader.decoder.decode(payload)
-                except UNREADABLE:
-                    pass
-                else:
-                    reader.read(event)
+            reader = read(reader, frame)
+            if draft is None:
+                if reader.edit is None:
                     continue
-            was_terminated = reader.terminated
-            reader = self._read(parse_frame(frame))
-            if reader.terminated and not was_terminated and self._can_repair_before_terminator():
-                start = frame_offset(block, index)
-                self._withheld += block[start:]
-                for later in split_frames(block)[index + 1 :]:
-                    reader.read_frame(parse_frame(later))
-                return block[:start]
-        if self._withheld:
-            self._withheld += block
-            return b""
-        return block
+                draft, free = Draft(), frame_offset(block, index)
+            self._redraft(draft, reader, frame)
+        self._reader, self._draft = reader, draft
+        if draft is None:
+            return block
+        if reader.faults:  # Nothing can heal it now, so its reader need not wait.
+            block = bytes(self._withheld) + block
+            self._withheld.clear()
+            return block
+        self._withheld += block[free:]
+        return block[:free]
+
+    @property
+    def progress(self) -> int:
+        """A number that grows with the stream, but not with its keep-alives."""
+        return self._reader.progress
 
     @property
     def stall_mark(self) -> int | None:
@@ -92,13 +101,13 @@ class Healer:
         When it has stayed the same for `STALL_GRACE` seconds, call `end("stall")`.
         """
         reader = self._reader
-        if self._ended or reader.fault:
+        if self._ended or reader.faults:
             return None
         if not (reader.stopped or reader.terminated or self._holds_an_ending()):
             return None
         if len(self._buffer.partial) > _KEEP_ALIVE_BYTES:
             return -self._received
-        return reader.content + reader.signals
+        return self.progress
 
     @property
     def unreadable_frames(self) -> int:
@@ -117,53 +126,68 @@ class Healer:
         self._ended = True
         partial = bytes(self._buffer.partial)
         held = bytes(self._withheld) + partial
-        was_complete = self._reader.is_complete() and not self._withheld
-        was_terminated = self._reader.terminated
-        last = parse_frame(partial)
-        is_whole = self._read_unterminated(last) if partial.strip() else False
+        if isinstance(self._reader, UnknownDialect) and (stream := stream_of(held)):
+            return self._end_document(held, stream)
+        draft = self._draft or Draft()
+        was_healthy = self._reader.is_healthy()
+        is_cut = bool(partial.strip()) and not self._read_unterminated(draft, partial)
         reader = self._reader
-        if was_complete and how == "eof" and (is_whole or last.data is None):
+        is_tidy = how == "eof" and not (is_cut and parse_frame(partial).data is not None)
+        if was_healthy and reader.is_healthy() and is_tidy:
             return Ending(held)
-        if isinstance(reader, UnknownDialect) and not reader.fault:
-            return Ending(held, reason="The body is not an event stream of a known dialect.")
+        if isinstance(reader, UnknownDialect) and not reader.faults:
+            return _refuse(held, "not-a-stream")
 
         evidence, refusal = judge(reader, how)
         if evidence is None:
-            return Ending(held, reason=refusal)
+            return _refuse(held, refusal or "")
+        repairs = dict(reader.repairs)
+        if reader.has_late_content:
+            repairs["dropped-content"] = None
+        if not (repairs and reader.is_complete() and how == "eof"):
+            repairs["terminator"] = None
         if not accepts(self._trust, evidence):
-            return Ending(held, reason=SHORTFALLS[evidence], would_heal_with=evidence)
-        kept = partial + (b"\n" if partial.endswith(b"\n") else b"\n\n") if is_whole else b""
-        if was_complete:
-            tail = kept
-        elif not reader.terminated:
-            tail = kept + reader.missing_frames() + reader.terminator()
-        elif self._withheld or not was_terminated:
-            tail = reader.missing_frames() + self._withheld + kept
-        else:
-            return Ending(held, reason="The terminator came before the answer was whole.")
-        return Ending(tail, True, evidence)
+            return _refuse(held, SHORTFALLS[evidence], evidence, tuple(repairs))
+        return Ending(draft.finish(reader, self._salt), True, evidence, repairs=tuple(repairs))
 
-    def _read(self, frame: Frame) -> Reader:
-        if isinstance(self._reader, UnknownDialect):
-            self._reader = self._reader.reader_for(frame)
-        self._reader.read_frame(frame)
-        return self._reader
+    def _end_document(self, held: bytes, stream: bytes) -> Ending:
+        """JSON shows by itself that it is whole, however the connection ended."""
+        healer = Healer(self._trust, salt=self._salt)
+        head = healer.feed(stream)
+        ending = healer.end("eof")
+        repairs: tuple[Repair, ...] = ("plain-json", *ending.repairs)
+        if enough := ending.would_heal_with:
+            return _refuse(held, SHORTFALLS[enough], enough, repairs)
+        if code := ending.code or judge(healer._reader, "eof").refusal:
+            return _refuse(held, code)
+        return Ending(head + ending.tail, True, ending.evidence or "stop-reason", repairs=repairs)
 
-    def _read_unterminated(self, frame: Frame) -> bool:
+    @staticmethod
+    def _redraft(draft: Draft, reader: Reader, frame: bytes) -> None:
+        edit, reader.edit = reader.edit, None
+        if reader.faults:
+            return
+        try:
+            draft.add(parse_frame(frame), edit)
+        except (ValueError, RecursionError, LookupError, TypeError):
+            reader.note_fault("disordered")  # The frame is not of the shape that the edit expects.
+
+    def _read_unterminated(self, draft: Draft, partial: bytes) -> bool:
         """Take in the bytes after the last blank line. Return whether they are a whole frame."""
+        frame = parse_frame(partial)
         data = (frame.data or b"").strip()
         is_whole = data == DONE or self._reader.decode(data) is not None
         if is_whole:
-            self._read(frame)
-        elif is_error_name(frame.event.decode(errors="replace")) or data.startswith(b'{"error"'):
-            self._reader.note_error()
-        if not self._reader.terminated:
+            [whole, *_] = split_frames(partial + b"\n\n")
+            self._reader = read(self._reader, whole)
+            self._redraft(draft, self._reader, whole)
+        elif is_error_name(frame.event.decode(errors="replace")) or (data or frame.junk).startswith(
+            (b'{"error"', b"error:")
+        ):
+            self._reader.note_error(partial)
+        if not self._reader.terminated or self._reader.has_late_content:
             self._reader.note_junk()
         return is_whole
-
-    def _can_repair_before_terminator(self) -> bool:
-        reader = self._reader
-        return not reader.is_complete() and accepts(self._trust, judge(reader, "eof").evidence)
 
     def _holds_an_ending(self) -> bool:
         """Whether the partial frame is an ending that lacks only its blank line."""
@@ -187,5 +211,11 @@ class Healer:
         self._withheld.clear()
         self._buffer.partial.clear()
         self._overflowed = True
-        self._reader.note_fault(f"A frame is larger than {MAX_HELD_BYTES >> 20} MiB.")
+        self._reader.note_fault("too-large")
         return held
+
+
+def _refuse(
+    held: bytes, code: str, enough: Trust | None = None, repairs: tuple[Repair, ...] = ()
+) -> Ending:
+    return Ending(held, reason=REASONS[code], would_heal_with=enough, code=code, repairs=repairs)

@@ -1,36 +1,16 @@
-"""What every dialect's reader gathers: the evidence that a stream is, or is not, whole."""
+"""What every dialect's reader gathers: what the model said, and whether the stream is whole."""
 
-import json
-from typing import Any, ClassVar, Literal
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 import msgspec
 
-from ._sse import Frame
+from ._blocks import Block, Edit, Kind, Place
+from ._sse import DONE, UNREADABLE, Frame, load_json
+from ._words import STOPS, Repair, Stop
 
-DONE = b"[DONE]"
 NEVER = -1
-UNREADABLE = (ValueError, RecursionError)
-NAMELESS_CALL = "A tool call has no name."
-STRAY_DELTA = "Content came for a block that is not open."
-
-Kind = Literal["text", "reasoning", "tool", "other"]
-
-
-class Block:
-    """A part of the answer that has begun and not ended."""
-
-    __slots__ = ("arguments", "kind", "name")
-
-    def __init__(self, kind: Kind, name: str | None = None) -> None:
-        self.kind = kind
-        self.name = name
-        self.arguments: list[str] = []
-
-    def has_whole_arguments(self) -> bool:
-        try:
-            return isinstance(load_json("".join(self.arguments)), dict)
-        except UNREADABLE:
-            return False
 
 
 class Reader:
@@ -45,26 +25,47 @@ class Reader:
     """How the dialect's event names start. Other events may hold anything."""
     delta_heads: ClassVar[frozenset[bytes]] = frozenset()
     """What precedes `data:` in the frames that make up most of a stream."""
+    own_reasons: ClassVar[dict[Stop, tuple[str, ...]]] = {}
+    """The stop reasons that the dialect's clients know, with the usual one first."""
+    done_place: ClassVar[Place] = "trailer"
 
-    def __init__(self) -> None:
+    def __init__(self, texts: deque[str]) -> None:
+        self.texts = texts
+        """Takes the answer's text. With a `maxlen` of 0, none is kept."""
         self.content = 0
         self.signals = 0
         """Frames that are neither content nor keep-alives."""
+        self.empty_deltas = 0
         self.stop_at = NEVER
         self.trailer_at = NEVER
         self.junk_at = NEVER
         self.terminator_at = NEVER
         self.reason: str | None = None
-        self.hit_token_limit = False
-        self.fault: str | None = None
-        """Why the stream can never be healed, whatever follows."""
+        self.is_refusal = False
+        self.faults: dict[str, None] = {}
+        """Why the stream can never be healed, whatever follows: keys of REASONS, in order."""
+        self.error: bytes | None = None
+        """The first error that the gateway sent."""
+        self.repairs: dict[Repair, None] = {}
+        self.edit: Edit | None = None
+        """For the frame that was read last. Whoever drives the reader takes it."""
         self.unreadable_frames = 0
+        self.lost_an_event = False
         self.has_text = False
-        self.has_tool_call = False
-        self.closed_a_cut_call = False
-        self.open: dict[object, Block] = {}
+        self.calls: list[Block] = []
+        self.open: dict[Block, None] = {}
+        self.moved: list[Block] = []
         self.current: Block | None = None
-        """The open block that was written to last."""
+        """The block that was written to last."""
+        self.next_index = 0
+        """An index that no block has which stays where it is."""
+        self.by_index: dict[int | None, Block] = {}
+        self.by_id: dict[str | None, Block] = {}
+
+    @property
+    def progress(self) -> int:
+        """Grows with the stream, but not with what only keeps it alive."""
+        return self.content + self.signals - self.empty_deltas
 
     @property
     def stopped(self) -> bool:
@@ -74,6 +75,15 @@ class Reader:
     def terminated(self) -> bool:
         return self.terminator_at != NEVER
 
+    @property
+    def has_late_content(self) -> bool:
+        return self.terminated and self.terminator_at != self.content
+
+    @property
+    def stop(self) -> Stop | None:
+        """What the stop reason means, if there is one and it ends an answer."""
+        return STOPS.get((self.reason or "").lower())
+
     def read(self, event: Any) -> None:
         raise NotImplementedError
 
@@ -81,20 +91,41 @@ class Reader:
         """Whether this event, not yet read, carries the model's own ending."""
         raise NotImplementedError
 
-    def missing_frames(self) -> bytes:
-        """What the stream lacks before its terminator."""
-        raise NotImplementedError
-
-    def terminator(self) -> bytes:
-        raise NotImplementedError
-
     def is_complete(self) -> bool:
-        """Whether the terminator came, and all that must precede it."""
+        """Whether both a stop reason and the terminator came."""
         raise NotImplementedError
 
-    def unfinished(self) -> str | None:
+    def is_healthy(self) -> bool:
+        """Whether a client can read the stream as it is."""
+        return self.is_complete() and not self.repairs and not self.has_late_content
+
+    def resend(self, block: Block, index: int, call_id: str) -> Iterator[bytes]:
+        """The frames of a moved block, under this identity."""
+        raise NotImplementedError
+
+    def closing(self, block: Block, index: int | None, call_id: str | None) -> bytes:
+        """The frame that closes an open block."""
+        return b""
+
+    def missing_ending(self) -> dict[Place, bytes]:
+        """The stop reason and the terminator, as far as the stream lacks them."""
+        raise NotImplementedError
+
+    def ends_in_open_text(self) -> bool:
+        last = self.current if self.current in self.open else next(reversed(self.open), None)
+        return last is not None and last.kind != "tool"
+
+    def is_cut_short(self) -> bool:
+        """Whether the stream shows that the model ran into its token limit."""
+        return self.stop == "limit"
+
+    def is_unfinished(self) -> bool:
         """The dialect's own sign that more was to come."""
-        return None
+        return False
+
+    def is_known(self, event: Any) -> bool:
+        """Whether an event counts although its frame has a name that the dialect lacks."""
+        return bool(event.type or event.error)
 
     def decode(self, data: bytes) -> Any:
         """The event in a frame's data, or None if there is none."""
@@ -103,76 +134,111 @@ class Reader:
         except UNREADABLE:
             pass
         try:  # JavaScript consumers accept lone surrogates and bad UTF-8. msgspec does not.
-            loaded = load_json(data.decode(errors="replace"), parse_int=int)
-            return msgspec.convert(loaded, self.decoder.type)
+            return msgspec.convert(load_json(data), self.decoder.type)
         except UNREADABLE:
             return None
 
     def read_frame(self, frame: Frame) -> None:
         if is_error_name(frame.event.decode(errors="replace")):
-            self.note_error()
+            self.note_error(frame.data or frame.event)
         if frame.data is not None and frame.data.strip() == DONE:
             self.trailer_at = self.content
-            self.note_terminator()
+            self.note_terminator(self.done_place)
         elif frame.data:
             is_own = frame.event in (b"", b"message") or frame.event.startswith(self.event_names)
             event = self.decode(frame.data)
             if event is not None and (is_own or self.is_known(event)):
-                self.read(event)
+                self.read_event(event, frame)
             elif is_own:
                 self.unreadable_frames += 1
+                self.lost_an_event |= frame.data.lstrip().startswith(b"{")
                 self.note_junk()
-        if frame.has_junk:
+        if frame.junk:
+            if frame.junk.startswith((b"error:", b'{"error"')):
+                self.note_error(frame.junk.removeprefix(b"error:"))
             self.note_junk()
 
-    def is_known(self, event: Any) -> bool:
-        """Whether an event counts although its frame has a name that the dialect lacks."""
-        return True
+    def read_event(self, event: Any, frame: Frame) -> None:
+        self.read(event)
 
-    def note_error(self) -> None:
-        self.note_fault("The gateway sent an error in the stream.")
+    def note_error(self, error: object) -> None:
+        """`error` is a frame's data, or the decoded part of one."""
+        if self.error is None:
+            self.error = error if isinstance(error, bytes) else _encode(error)
+        self.note_fault("gateway-error")
 
-    def note_fault(self, fault: str) -> None:
-        self.fault = self.fault or fault
+    def note_fault(self, code: str) -> None:
+        self.faults[code] = None
 
     def note_junk(self) -> None:
         if not self.stopped:
             self.junk_at = self.content
 
-    def note_terminator(self) -> None:
+    def note_terminator(self, place: Place = "terminator") -> None:
+        # It waits for the body's end, since a client drops whatever follows it.
+        self.hold().place = place
         if not self.terminated:
             self.terminator_at = self.content
             self.signals += 1
 
-    def begin(self, key: object, kind: Kind, name: str | None = None) -> Block:
-        self.content += 1
-        if key in self.open:
-            self.note_fault("A block began twice.")
-        self.has_tool_call |= kind == "tool"
-        self.current = self.open[key] = Block(kind, name)
-        return self.current
+    def note_reason(self, reason: str, *path: str | int) -> None:
+        """Take the stop reason that is at `path` in the event."""
+        self.reason = reason
+        if (stop := self.stop) is None:
+            self.note_fault("unfinished")
+        elif reason not in self.own_reasons[stop]:
+            self.repair("stop-reason").changes[path] = self.own_reasons[stop][0]
 
-    def close(self, key: object) -> None:
+    def note_text(self, text: str) -> None:
+        self.texts.append(text)
+        if not self.has_text:
+            self.has_text = not text.isspace()
+
+    def hold(self) -> Edit:
+        if self.edit is None:
+            self.edit = Edit()
+        return self.edit
+
+    def repair(self, repair: Repair) -> Edit:
+        self.repairs[repair] = None
+        return self.hold()
+
+    def begin(
+        self, kind: Kind, index: int | None, id: str | None = None, name: str | None = None
+    ) -> Block:
+        self.content += 1
+        block = self.current = self.by_index[index] = Block(kind, index, id, name)
+        self.open[block] = None
+        if self.moved:  # Blocks keep their order.
+            self.move(block)
+        if kind == "tool":
+            if not id or id in self.by_id:
+                self.move(block, "call-identity")
+            self.calls.append(block)
+            self.by_id[id] = block
+        if block.moved is None:
+            self.next_index = max(self.next_index, (index or 0) + 1)
+        return block
+
+    def move(self, block: Block, repair: Repair | None = None) -> None:
+        """Take a block that has just begun out of the stream, to send it again at the end."""
+        if repair:
+            self.repair(repair)
+        if block.moved is None:
+            block.moved = []
+            self.moved.append(block)
+
+    def close(self, block: Block) -> None:
         self.signals += 1
-        block = self.open.pop(key, None)
-        if block is self.current:
-            self.current = None
-        if block is None or block.kind != "tool":
-            return
-        if not block.name:
-            self.note_fault(NAMELESS_CALL)
-        elif any(block.arguments) and not block.has_whole_arguments():
-            self.closed_a_cut_call = True
+        self.open.pop(block, None)
 
 
 def is_error_name(name: str) -> bool:
     return name.endswith(("error", "failed")) and not name.endswith("_call.failed")
 
 
-def load_json(text: str, parse_int: Any = len) -> Any:
-    """Strict JSON. By default integers are not converted, so that none is too long."""
-    return json.loads(text, parse_int=parse_int, parse_constant=_refuse_constant)
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not JSON")
+def _encode(error: object) -> bytes:
+    try:
+        return msgspec.json.encode(error)
+    except UNREADABLE:
+        return ascii(error).encode()

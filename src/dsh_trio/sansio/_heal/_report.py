@@ -4,8 +4,10 @@ import re
 
 import msgspec
 
+from ._guard import HEALABLE
 from ._rules import HealRule
 from ._verdict import Trust
+from ._words import Repair
 
 _MISSING_TERMINATOR = re.compile(
     r"stream ended (?:before|without)\b|message_stop without settled blocks", re.IGNORECASE
@@ -17,6 +19,11 @@ def lacks_terminator(code: str, message: str) -> bool:
     if code == "STREAM_CLOSED":
         return True
     return code in ("TRANSPORT", "MALFORMED_RESPONSE") and bool(_MISSING_TERMINATOR.search(message))
+
+
+def is_healable(code: str, message: str) -> bool:
+    """Whether a stored failure is about damage of a kind that heal repairs."""
+    return lacks_terminator(code, message) or message.startswith(HEALABLE)
 
 
 class HealReport(msgspec.Struct, frozen=True):
@@ -31,6 +38,10 @@ class HealReport(msgspec.Struct, frozen=True):
     """Why it was not healed."""
     suggestion: HealRule | None = None
     """The strictest rule that would have healed it."""
+    code: str | None = None
+    """`reason` as a stable code."""
+    repairs: tuple[Repair, ...] = ()
+    """What was done to heal it."""
 
     def advice(self) -> str:
         """The text to append to the error of the turn that failed. Empty if it was healed."""

@@ -1,4 +1,4 @@
-"""All heal policy, behind the `trio/heal/*` methods that the runtime's hook calls."""
+"""The healer and the guard, behind the `trio/heal/*` methods that the runtime's hooks call."""
 
 import re
 from base64 import b64encode
@@ -8,16 +8,18 @@ from typing import Any
 
 import msgspec
 
+from ._guard import UNEXPLAINED, Assembled, Failure, judge_reply
 from ._healer import STALL_GRACE, Ending, Healer
 from ._report import HealReport, lacks_terminator
-from ._rules import HealRule, trust_for
+from ._rules import HealRule, rule_for, trust_for
+from ._transcript import Transcript
 from ._verdict import How, Trust
+from ._words import REASONS
 
 Rules = Sequence[HealRule] | Callable[[], Sequence[HealRule]]
 
 _MAX_STREAMS = 4096  # A runtime that dies never closes its streams.
 _UNPARSABLE = re.compile("^Could not parse|malformed server-sent|SSE contains invalid JSON")
-_NO_RULE = "No enabled heal rule matches this provider and model."
 
 
 class _Route(msgspec.Struct, rename="camel"):
@@ -41,29 +43,33 @@ class _End(msgspec.Struct):
     how: How
 
 
-class _Failure(msgspec.Struct):
-    code: str = ""
-    message: str = ""
-
-
 class _Close(msgspec.Struct):
     stream: str
     applied: bool = False
-    failure: _Failure | None = None
+    failure: Failure | None = None
     lost: str | None = None
 
 
-_PARAMS: dict[str, type[_Route | _Feed | _End | _Close]] = {
+class _Watch(msgspec.Struct):
+    stream: str
+    offset: int
+    data: bytes
+
+
+class _Judge(_Watch):
+    reply: Assembled
+
+
+_PARAMS: dict[str, type[_Route | _Feed | _End | _Close | _Watch]] = {
     "trio/heal/match": _Route,
     "trio/heal/open": _Open,
     "trio/heal/feed": _Feed,
     "trio/heal/end": _End,
     "trio/heal/close": _Close,
+    "trio/heal/watch": _Watch,
+    "trio/heal/judge": _Judge,
 }
-_LOSSES = {
-    "peer": "The healer did not answer in time.",
-    "size": "No enabled heal rule matches, and the stream was too long to keep for a diagnosis.",
-}
+_LOSSES = {"peer": "healer-silent", "size": "too-long-to-diagnose"}
 
 
 @dataclass
@@ -80,7 +86,7 @@ class _Stream:
 
 
 class HealService:
-    """Answers the runtime's heal hook, and collects a report for each damaged stream.
+    """Answers the runtime's heal hook and its guard, and collects a report for each damaged stream.
 
     `rules` is a sequence, or a function that returns the current one. It is consulted once per
     model request, so a change never affects a request in flight.
@@ -89,6 +95,7 @@ class HealService:
     def __init__(self, rules: Rules = ()) -> None:
         self.rules = rules
         self._streams: dict[str, _Stream] = {}
+        self._transcripts: dict[str, Transcript] = {}
         self._reports: list[HealReport] = []
 
     @property
@@ -109,7 +116,8 @@ class HealService:
     def handle(self, method: str, params: dict[str, Any]) -> Any:
         """Answer a request or notification. Call it in wire order.
 
-        What it cannot use gets None, on which the hook leaves the stream alone.
+        What it cannot use gets None, on which the heal hook leaves the stream alone, and the
+        guard fails the call.
         """
         try:
             message = msgspec.convert(params, _PARAMS[method])
@@ -121,6 +129,10 @@ class HealService:
         if isinstance(message, _Route):
             rules = self._rules() if callable(self._rules) else self._rules
             return {"trust": trust_for(rules, message.provider, message.model)}
+        if isinstance(message, _Watch):
+            return self._guard(message)
+        if isinstance(message, _Close):
+            self._transcripts.pop(message.stream, None)
         stream = self._streams.get(message.stream)
         if stream is None:
             return None
@@ -137,53 +149,64 @@ class HealService:
         forward = len(stream.healer.feed(message.data))
         mark = stream.healer.stall_mark
         stall = None if mark is None else {"mark": mark, "ms": STALL_GRACE * 1000}
-        return {"forward": forward, "stall": stall}
+        return {"forward": forward, "stall": stall, "progress": stream.healer.progress}
 
     def take_reports(self) -> list[HealReport]:
         """Return the reports made since the last call."""
         reports, self._reports = self._reports, []
         return reports
 
+    def _guard(self, message: _Watch) -> dict[str, Any] | None:
+        body = self._transcripts.pop(message.stream, None) or Transcript()
+        if body.received != message.offset:
+            return None  # No verdict on a body with a hole in it.
+        body.feed(message.data)
+        if isinstance(message, _Judge):
+            body.end()
+            return {"finish": msgspec.to_builtins(judge_reply(message.reply, body))}
+        _make_room(self._transcripts)
+        self._transcripts[message.stream] = body
+        return {"progress": body.progress, "terminated": body.is_terminated}
+
     def _open(self, route: _Open) -> None:
-        if len(self._streams) >= _MAX_STREAMS:
-            del self._streams[next(iter(self._streams))]
+        _make_room(self._streams)
         # With no rule the stream is a replay of a failed call: ask what any rule could accept.
-        self._streams[route.stream] = _Stream(route, Healer(route.trust or "open-text"))
+        healer = Healer(route.trust or "open-text", salt=route.stream)
+        self._streams[route.stream] = _Stream(route, healer)
+
+
+def _make_room(streams: dict[str, Any]) -> None:
+    if len(streams) >= _MAX_STREAMS:
+        del streams[next(iter(streams))]
 
 
 def _report(stream: _Stream, close: _Close) -> HealReport | None:
     route, failure = stream.route, close.failure
     who = (route.session_id, route.provider, route.model)
+
+    def refusal(code: str, enough: Trust | None = None) -> HealReport:
+        rule = rule_for(route.provider, route.model, enough) if enough else None
+        return HealReport(*who, healed=False, reason=REASONS[code], suggestion=rule, code=code)
+
     if failure is None:
-        if close.applied and stream.ending is not None:
-            return HealReport(*who, healed=True, evidence=stream.ending.evidence)
+        if close.applied and (healed := stream.ending) is not None:
+            return HealReport(*who, healed=True, evidence=healed.evidence, repairs=healed.repairs)
         return None
 
     is_missing = lacks_terminator(failure.code, failure.message)
     if close.applied or close.lost:
-        reason = _LOSSES.get(close.lost or "", "The runtime rejected the repaired stream.")
-        return HealReport(*who, healed=False, reason=reason) if is_missing else None
+        return refusal(_LOSSES.get(close.lost or "", "rejected")) if is_missing else None
     # A consumer that stops at a terminator leaves before the body ends.
     ending = stream.end("stall" if failure.code == "TIMEOUT" else "eof")
-    if not (is_missing or _is_caused_by_ending(failure, stream)):
+    is_repairable = failure.code in UNEXPLAINED and set(ending.repairs) - {"terminator"}
+    if not (is_missing or is_repairable or _is_caused_by_ending(failure, stream)):
         return None
     enough = ending.would_heal_with or (ending.evidence if route.trust is None else None)
-    reason = ending.reason or (_NO_RULE if enough else "The stream has no ending to repair.")
-    return HealReport(*who, healed=False, reason=reason, suggestion=_suggest(route, enough))
+    return refusal(ending.code or ("no-rule" if enough else "nothing-to-repair"), enough)
 
 
-def _is_caused_by_ending(failure: _Failure, stream: _Stream) -> bool:
+def _is_caused_by_ending(failure: Failure, stream: _Stream) -> bool:
     """Whether a failure that names no terminator still comes from how the stream ended."""
     if _UNPARSABLE.search(failure.message):  # A half frame, or [DONE] where it does not belong.
         return not stream.healer.unreadable_frames
     return (stream.how, failure.code) in (("reset", "TRANSPORT"), ("stall", "TIMEOUT"))
-
-
-def _suggest(route: _Route, trust: Trust | None) -> HealRule | None:
-    if trust is None:
-        return None
-    # A rule's name cannot be blank or hold a comma; a wildcard covers those that do.
-    provider, model = (
-        name.strip().replace(",", "*") or "*" for name in (route.provider, route.model)
-    )
-    return HealRule(provider, model, trust=trust)

@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 _IDLE_LINES = re.compile(rb"(?:[\r\n]+|:[^\r\n]*[\r\n])*")
-_BOM = b"\xef\xbb\xbf"
+BOM = b"\xef\xbb\xbf"
 # Searching bytes for an int is several times faster than searching for a one-byte string.
 LF, CR = b"\n\r"
+DONE = b"[DONE]"
+UNREADABLE = (ValueError, RecursionError)
 
 
 class Frame(NamedTuple):
     event: bytes
     data: bytes | None
-    has_junk: bool
-    """A line is neither a comment nor a field of the format."""
+    junk: bytes
+    """The first line that is neither a comment nor a field of the format."""
 
 
 class FrameBuffer:
@@ -66,26 +68,46 @@ def frame_offset(block: bytes, index: int) -> int:
 def parse_frame(frame: bytes) -> Frame:
     event = b""
     data = []
-    has_junk = False
-    for line in frame.removeprefix(_BOM).splitlines():
+    junk = b""
+    for line in frame.removeprefix(BOM).splitlines():
         field, _, value = line.partition(b":")
         if field == b"data":
             data.append(value.removeprefix(b" "))
         elif field == b"event":
             event = value.strip()
         elif field.strip() not in (b"", b"id", b"retry"):
-            has_junk = True
-    return Frame(event, b"\n".join(data) if data else None, has_junk)
+            junk = junk or line
+    return Frame(event, b"\n".join(data) if data else None, junk)
 
 
-def typed_frame(event_type: str, **fields: Any) -> bytes:
+def write_frame(event: bytes, data: bytes) -> bytes:
+    name = b"event: %b\n" % event if event else b""
+    return b"%bdata: %b\n\n" % (name, data.replace(b"\n", b"\ndata: "))
+
+
+def typed_frame(event_type: str, /, **fields: Any) -> bytes:
     """A frame that names its type twice, as Anthropic messages and OpenAI responses do."""
-    return f"event: {event_type}\n".encode() + data_frame({"type": event_type, **fields})
+    return write_frame(event_type.encode(), dump_json({"type": event_type, **fields}))
 
 
 def data_frame(payload: dict[str, Any]) -> bytes:
+    return write_frame(b"", dump_json(payload))
+
+
+def dump_json(value: object) -> bytes:
     # Not msgspec: text from the stream may hold a lone surrogate.
-    return f"data: {json.dumps(payload, separators=(',', ':'))}\n\n".encode()
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def load_json(text: str | bytes, parse_int: Any = int) -> Any:
+    """JSON as JavaScript reads it: lone surrogates and bad UTF-8 pass, and NaN does not."""
+    if isinstance(text, bytes):
+        text = text.decode(errors="replace")
+    return json.loads(text, parse_int=parse_int, parse_constant=_refuse_constant)
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
 
 
 def _skip_idle_lines(buffer: bytes | bytearray, start: int) -> int:
