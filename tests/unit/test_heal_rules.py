@@ -207,6 +207,7 @@ def test_a_file_reads_plain_words_as_the_runtime_does(path):
         ([HealRule("gw", "m1"), HealRule("gw")], {1: "repeats"}),
         ([HealRule("gw", "m1"), HealRule("gw", trust="closed")], {1: "overridden"}),
         ([HealRule("*", "m*"), HealRule("gw", "*1", trust="closed")], {1: "overridden"}),
+        ([HealRule("gw", "m1, m2"), HealRule("gw", "m1", trust="closed")], {1: "overridden"}),
         ([HealRule("gw", "m1", enabled=False), HealRule("*")], {1: "still-on"}),
         ([HealRule("gw"), HealRule("gw", "m1", trust="closed")], {}),
         ([HealRule("gw", "*1"), HealRule("gw", "*2", trust="closed")], {}),

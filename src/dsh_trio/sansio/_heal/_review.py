@@ -115,10 +115,12 @@ def _overridden_model(rule: HealRule, looser: HealRule) -> str | None:
     """A model of `rule` that `looser` takes over. A narrower rule is a deliberate exception."""
     if not _overlap(rule.provider, looser.provider):
         return None
-    if _contains(rule, looser) and not _contains(looser, rule):
-        return None
-    pairs = product(model_patterns(rule), model_patterns(looser))
-    return next((ours for ours, theirs in pairs if _overlap(ours, theirs)), None)
+    for ours, theirs in product(model_patterns(rule), model_patterns(looser)):
+        inside = fits(looser.provider, rule.provider) and fits(theirs, ours)
+        around = fits(rule.provider, looser.provider) and fits(ours, theirs)
+        if _overlap(ours, theirs) and (around or not inside):
+            return theirs if fits(theirs, ours) and not around else ours
+    return None
 
 
 def _reach(rule: HealRule) -> int:
