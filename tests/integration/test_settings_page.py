@@ -366,6 +366,8 @@ def test_the_page_is_legible_when_narrow_dark_or_chinese(web):
         tab.get_by_role("button", name="流式重试修复").click()
         region = tab.get_by_role("region", name="流式重试修复")
         expect(region.get_by_role("note")).to_contain_text(["没有列出模型“other”"])
+        expect(region.get_by_role("listitem").first).to_contain_text("文本尚未闭合")
+        expect(region).not_to_contain_text("The ")
     finally:
         tab.context.close()
 

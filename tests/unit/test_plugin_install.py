@@ -11,6 +11,7 @@ from dsh_trio._cli import main
 from dsh_trio._plugin import _install
 from dsh_trio._plugin._bundle import bundle_files
 from dsh_trio.launch import prepare
+from dsh_trio.sansio._heal import REASONS, REPAIRS
 from dsh_trio.sansio._heal._review import NOTE_TEXTS
 
 MANIFEST = {
@@ -144,7 +145,9 @@ def test_both_languages_have_every_string_that_the_page_uses():
     assert used <= strings["en"].keys()
     # The healer words these in English itself.
     english = strings["en"] | {f"note.{code}": text for code, text in NOTE_TEXTS.items()}
-    assert english.keys() <= strings["zh"].keys()
+    english |= {f"reason.{code}": text for code, text in REASONS.items()}
+    assert english.keys() == strings["zh"].keys()
+    assert {f"repair.{repair}" for repair in REPAIRS} <= strings["en"].keys()
     for key, text in english.items():
         assert set(re.findall(r"{\w+}", text)) == set(re.findall(r"{\w+}", strings["zh"][key]))
 
