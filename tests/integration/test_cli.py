@@ -170,13 +170,13 @@ def test_a_closed_pipe_stops_the_agent_quietly(gateway):
     assert gateway.requests[0].disconnected.wait(60)
 
 
-def test_a_key_in_a_file_is_left_to_the_runtime(gateway, monkeypatch, workspace):
+def test_a_missing_key_is_taken_from_an_ordinary_dotenv(gateway, monkeypatch, workspace):
     monkeypatch.delenv("DEEPSEEK_API_KEY")
     gateway.script = echo
     (workspace / ".env").write_text("OTHER=1\n")
     [line] = cli("run", "Hi.", code=2).stderr.splitlines()
     assert "no API key" in line
-    (workspace / ".env").write_text(f"DEEPSEEK_API_KEY={KEY}\n")
+    (workspace / ".env").write_text(f"PYTHONPATH=src\nDEEPSEEK_API_KEY={KEY}\n")
     assert cli("run", "Hi.").stdout == "re: Hi.\n"
 
 
@@ -288,5 +288,7 @@ def test_doctor_is_not_fooled_by_one_lucky_reply(gateway):
 
 def test_run_works_on_a_runtime_with_nothing_to_approve(gateway):
     gateway.script = ["Hi."]
-    assert cli("run", "Go.", "--profile", "sdk-minimal").stdout == "Hi.\n"
+    minimal = "run", "Go.", "--profile", "sdk-minimal"
+    assert "give --permission-mode danger-full-access" in cli(*minimal, code=2).stderr
+    assert cli(*minimal, "--permission-mode", "danger-full-access").stdout == "Hi.\n"
     assert cli("--version").stdout == f"dsh-trio {version('dsh-trio')}\n"

@@ -12,7 +12,7 @@ from dsh_trio import LaunchError, McpServer, Model, Provider, TurnError, open_ha
 from dsh_trio._cli import main
 from dsh_trio.testing import Call, Gateway, HttpError
 from tests.integration.test_launch_runtime import calls, plugin_patch, run
-from tests.support import CURRENT, PREVIOUS, VERSIONS, echo
+from tests.support import CURRENT, PREVIOUS, echo
 
 SLOW_MCP_SERVER = """
 import json, sys
@@ -62,13 +62,6 @@ async def test_headers_reasoning_and_no_key(api, suffix, path, effort, paths, op
     assert (paths[0], request.headers["x-team"]) == (path, "blue-hunter2")
     assert not {"authorization", "x-api-key"} & request.headers.keys()
     assert request.body[effort] and request.system
-
-
-@pytest.mark.parametrize("version", VERSIONS)
-async def test_the_native_route_needs_no_key(version, options_for, gateway):
-    gateway.script = echo
-    assert await run(**options_for(version) | {"api_key": None}) == "re: hi"
-    assert not {"authorization", "x-api-key"} & gateway.requests[0].headers.keys()
 
 
 @pytest.mark.parametrize(("version", "given"), [(CURRENT, "/api"), (PREVIOUS, None)])

@@ -179,15 +179,13 @@ async def test_an_mcp_server_that_does_not_start(options):
         await run(**options, mcp_servers={"db": McpServer("false")})
 
 
-async def test_shortcuts_change_nothing_for_the_model(options, gateway, workspace, tmp_path):
+async def test_shortcuts_change_nothing_for_the_model(options, gateway, workspace):
     skill = workspace / ".agents" / "skills" / "greet"
     skill.mkdir(parents=True)
     (skill / "SKILL.md").write_text("---\nname: greet\ndescription: Parsed as YAML\n---\nHello.")
     notes = {"file_path": "notes"}
-    empty = tmp_path / "empty.yml"
-    empty.write_text("[]")
     seen = []
-    for extra in ({}, {"bridge": False, "patches": [empty]}):
+    for extra in ({}, {"shortcuts": False}):
         (workspace / "notes").write_text("old\n")
         edit = Call("edit", notes | {"old_string": "old", "new_string": "new"})
         gateway.script = calls(Call("read", notes), edit)

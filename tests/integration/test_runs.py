@@ -162,7 +162,8 @@ async def test_failures_are_never_answers(gateway, options, workspace):
 
 
 async def test_missing_key_and_unknown_provider_are_short_messages(options):
-    async with open_harness(**options | {"api_key": None}) as harness:
+    keyed = dsh_trio.Provider("openai-completions", options["base_url"], "DEEPSEEK_API_KEY", ["m"])
+    async with open_harness(**options | {"api_key": None}, providers={"gw": keyed}) as harness:
         with pytest.raises(dsh_trio.TurnError, match="DEEPSEEK_API_KEY") as caught:
             await harness.run("Hi.")
     assert caught.value.code == "MISSING_CREDENTIAL"

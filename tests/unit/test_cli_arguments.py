@@ -7,8 +7,8 @@ from typing import get_args
 
 import pytest
 
-from dsh_trio._cli import _parser, main
-from dsh_trio.launch._options import Api, PermissionMode
+from dsh_trio._cli import _options, _parser, main
+from dsh_trio.launch._options import Api, Instructions, PermissionMode
 from dsh_trio.sansio._heal._verdict import TRUST_LEVELS
 
 THIRD_PARTY = ["--api", "openai-completions", "--base-url", "http://127.0.0.1:1", "--model", "m"]
@@ -21,8 +21,8 @@ def no_runtime(monkeypatch, tmp_path):
 
 
 def test_choices_are_the_librarys():
-    ours = _parser.APIS, _parser.PERMISSION_MODES, _parser.TRUST_LEVELS
-    assert ours == (get_args(Api), get_args(PermissionMode), TRUST_LEVELS)
+    ours = _parser.APIS, _parser.PERMISSION_MODES, _parser.INSTRUCTIONS, _parser.TRUST_LEVELS
+    assert ours == (get_args(Api), get_args(PermissionMode), get_args(Instructions), TRUST_LEVELS)
 
 
 @pytest.mark.parametrize(
@@ -89,6 +89,30 @@ def test_bad_flags(capsys, flags, cause):
     err = capsys.readouterr().err
     assert cause in err
     assert "secret" not in err
+
+
+def chosen_key(*flags):
+    words = ["run", "Hi.", "--permission-mode", "read-only", *flags]
+    return _options.agent_options(_parser.build_parser().parse_args(words)).get("env")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "DEEPSEEK_API_KEY=sk-1",
+        "\ufeffDEEPSEEK_API_KEY=sk-1\r\nTMPDIR=/\r\n",
+        "# Keys\nexport DEEPSEEK_API_KEY = 'sk-1' # mine\nDEEPSEEK_BASE_URL=http://127.0.0.1:1\n",
+    ],
+)
+def test_only_a_missing_key_is_taken_from_dotenv(text, tmp_path, monkeypatch):
+    (tmp_path / ".env").write_bytes(text.encode())
+    assert chosen_key() == {"DEEPSEEK_API_KEY": "sk-1"}
+    assert chosen_key(*THIRD_PARTY) is None
+    monkeypatch.delenv("DEEPSEEK_BASE_URL")
+    (tmp_path / ".credentials.yaml").write_text("refs: {DEEPSEEK_API_KEY: sk-saved}")
+    assert chosen_key("--home", str(tmp_path)) is None
+    monkeypatch.setenv("DEEPSEEK_API_KEY", "sk-2")
+    assert chosen_key() == {"DEEPSEEK_API_KEY": "sk-2"}
 
 
 def test_doctor_reports_a_missing_runtime_and_key(capsys):

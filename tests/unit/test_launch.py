@@ -20,6 +20,7 @@ from dsh_trio.launch import (
 )
 
 ROUTE = Provider("openai-completions", "http://127.0.0.1:1/v1", "GW_AUTH", ["small"])
+SEARCH_ROWS = {"web-search-deepseek", "web-deepseek-api"}
 CURRENT_NAME = "deepseek-harness-sdk-runtime-linux-x64"
 CLASSIC_NAME = "dsh-jsonrpc-agent-pkg-linux-x64"
 
@@ -66,7 +67,7 @@ def our_patch(launch):
 
 def disabled_rows(**options):
     with prepare(**options) as launch:
-        return {row["id"] for row in our_patch(launch) if row.get("disabled")}
+        return {row["id"] for row in our_patch(launch) if row.get("disabled")} - SEARCH_ROWS
 
 
 def route(**changes):
@@ -141,7 +142,7 @@ def test_none_and_zero_mean_unset(program, tmp_path):
             "provider": "deepseek-official",
             "model": "deepseek-v4-flash",
         }
-        assert (launch.cwd, launch.bridge) == (str(tmp_path), True)
+        assert launch.bridge and Path(launch.cwd).parent == tmp_path / "cache" / "launches"
 
 
 def test_environment(program, workspace, monkeypatch):
@@ -256,6 +257,10 @@ def test_a_mode_that_cannot_be_enforced_is_refused(program, install_wheel):
     for options in ({}, {"runtime_bin": program, "profile": "sdk-minimal"}):
         with pytest.raises(UnsupportedError, match="has no sandbox"):
             prepare(permission_mode="read-only", **options)
+        with pytest.raises(UnsupportedError, match="DSH_PERMISSION_MODE='read-only' cannot"):
+            prepare(env={"DSH_PERMISSION_MODE": "read-only"}, **options)
+    with pytest.raises(ValueError, match="DSH_PERMISSION_MODE must be one of"):
+        prepare(env={"DSH_PERMISSION_MODE": "readonly"})
 
 
 def test_the_users_patches_come_last(program):
@@ -265,8 +270,9 @@ def test_the_users_patches_come_last(program):
         assert launch.argv[4:] == ["--patch", "first.yml", "--patch", __file__]
 
 
-def test_rows_are_left_out_only_where_nothing_can_need_them(program, tmp_path):
-    options = {"runtime_bin": program, "home": tmp_path, "telemetry": True}
+def test_rows_are_left_out_only_where_nothing_can_need_them(install_wheel, tmp_path):
+    install_wheel(CURRENT_NAME, "0.2.1rc2")
+    options = {"home": tmp_path, "telemetry": True}
     assert disabled_rows(**options) >= {"llm-pi-ai", "session-projection-cache"}
     assert "llm-pi-ai" not in disabled_rows(**options, provider="mine")
     assert not disabled_rows(**options, patches=[__file__])
@@ -274,6 +280,41 @@ def test_rows_are_left_out_only_where_nothing_can_need_them(program, tmp_path):
     assert "llm-pi-ai" not in disabled_rows(**options)
     (tmp_path / "cordis.patch.yml").write_text("- insert: [{id: mine, name: mine}]")
     assert not disabled_rows(**options)
+
+
+@pytest.mark.parametrize(
+    ("version", "shortcuts", "taken"),
+    [("0.2.1rc2", None, True), ("0.2.1rc2", False, False), ("0.4.0", True, False)],
+)
+def test_shortcuts_are_only_for_pinned_releases(version, shortcuts, taken, install_wheel):
+    install_wheel(CURRENT_NAME, version)
+    assert bool(disabled_rows(shortcuts=shortcuts, telemetry=True)) == taken
+    with prepare(shortcuts=shortcuts) as launch:
+        assert ("bootCache" in launch.env["DSH_TRIO_PRELOAD"]) == taken
+        assert our_patch(launch)[-1]["insert"][0]["config"]["shortcuts"] == taken
+
+
+@pytest.mark.parametrize(
+    ("options", "saved", "offered"),
+    [
+        ({}, "", True),
+        ({"base_url": "https://api.deepseek.com/anthropic"}, "", True),
+        ({"base_url": "https://api.deepseek.com.example"}, "", False),
+        (route(), "", False),
+        (route() | {"provider": "deepseek-official"}, "", False),
+        ({}, "- {id: llm-deepseek, config: {baseURL: 'http://127.0.0.1:1'}}", False),
+    ],
+)
+def test_search_is_left_on_only_for_deepseeks_address(options, saved, offered, program, tmp_path):
+    (tmp_path / "cordis.patch.yml").write_text(saved)
+    env = {"DEEPSEEK_BASE_URL": None}
+    with prepare(runtime_bin=program, home=tmp_path, env=env, **options) as launch:
+        assert SEARCH_ROWS.isdisjoint(row.get("id") for row in our_patch(launch)) == offered
+
+
+def test_an_unwritable_home_names_the_cure(program):
+    with pytest.raises(LaunchError, match=r"home \(or DSH_HOME\)"):
+        prepare(runtime_bin=program, home=program / "home")
 
 
 def test_a_single_provider_and_its_first_model_are_the_default(program):

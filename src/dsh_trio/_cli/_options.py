@@ -7,17 +7,25 @@ import json
 import logging
 import os
 import shlex
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsh_trio.launch import LaunchOptions, McpServer, Model, Provider, check_options
-from dsh_trio.launch._folders import choose_home
-from dsh_trio.launch._options import DEFAULT_PROVIDER, absolute
+from dsh_trio.launch import (
+    DEFAULT_PROVIDER,
+    LaunchOptions,
+    McpServer,
+    Model,
+    Provider,
+    check_options,
+    choose_home,
+    prepare,
+    saved_keys,
+)
+from dsh_trio.launch import KEY_VARIABLE as KEY_VARIABLE
 
 if TYPE_CHECKING:
     from dsh_trio import Pool
 
-KEY_VARIABLE = "DEEPSEEK_API_KEY"
+UNSANDBOXED = "danger-full-access"
 
 
 def launch_options(args: argparse.Namespace) -> LaunchOptions:
@@ -29,6 +37,7 @@ def launch_options(args: argparse.Namespace) -> LaunchOptions:
         "patches": args.patch,
         "cordis": args.cordis,
         "session_root": args.session_root,
+        "shortcuts": not args.no_shortcuts,
     }
 
 
@@ -45,6 +54,7 @@ def agent_options(args: argparse.Namespace, *, images: bool = False) -> LaunchOp
         "cwd": args.cwd,
         "permission_mode": args.permission_mode,
         "system_prompt": args.system_prompt,
+        "instructions": args.instructions,
         "stall_timeout": args.stall_timeout,
         "mcp_servers": _mcp_servers(args),
     }
@@ -57,13 +67,41 @@ def agent_options(args: argparse.Namespace, *, images: bool = False) -> LaunchOp
             raise ValueError("with --provider, --base-url and --api-key-env also need --api")
     else:
         options["base_url"] = args.base_url
-        options["api_key"] = os.environ.get(args.api_key_env or KEY_VARIABLE, "").strip() or None
+    _add_key(args, options)
     check_options(options)
-    # Another address may need no key, and a route of the user's configuration names its own.
-    is_deepseeks = not args.base_url and args.provider in (None, DEFAULT_PROVIDER)
-    if not key_is_set(args) and (args.api_key_env or (is_deepseeks and not key_files(args))):
-        raise ValueError(missing_key(args))
+    if args.permission_mode is None:
+        _require_sandbox(options)
     return options
+
+
+def _add_key(args: argparse.Namespace, options: LaunchOptions) -> None:
+    is_native = not args.api and args.provider in (None, DEFAULT_PROVIDER)
+    # A gateway gets no key unasked, and a route of the user's configuration names its own.
+    if not (is_native or args.api_key_env):
+        return
+    variable = args.api_key_env or KEY_VARIABLE
+    key = os.environ.get(variable, "").strip()
+    if not key and has_saved_key(args):
+        return
+    if key := key or key_in_dotenv(variable):
+        options["env"] = {variable: key}
+        options["api_key"] = key if is_native else None
+    elif args.api_key_env or not _is_elsewhere(args):
+        raise ValueError(missing_key(args))
+
+
+def _is_elsewhere(args: argparse.Namespace) -> bool:
+    """Whether the native route may lead to a server that needs no key, or name another one."""
+    return bool(args.base_url or args.patch or args.cordis)
+
+
+def _require_sandbox(options: LaunchOptions) -> None:
+    with prepare(**options) as launch:
+        if not launch.sandboxed:
+            raise ValueError(
+                "this runtime or profile has no sandbox, so the agent could change any of your "
+                f"files; to run it anyway, give --permission-mode {UNSANDBOXED}"
+            )
 
 
 def _provider(args: argparse.Namespace, images: bool) -> Provider:
@@ -114,17 +152,24 @@ def _value(text: str) -> object:
         return text
 
 
-def key_is_set(args: argparse.Namespace) -> bool:
-    return bool(os.environ.get(args.api_key_env or KEY_VARIABLE, "").strip())
+def has_saved_key(args: argparse.Namespace) -> bool:
+    """Whether the runtime will use a key that is saved in its home."""
+    if args.api_key_env or getattr(args, "base_url", None) or os.environ.get("DEEPSEEK_BASE_URL"):
+        return False
+    return KEY_VARIABLE in saved_keys(choose_home(args.home, args.profile, os.environ))
 
 
-def key_files(args: argparse.Namespace) -> list[Path]:
-    """The files in which the runtime may find a key by itself. We do not read them."""
-    workspace = Path(absolute(getattr(args, "cwd", None) or os.curdir))
-    home = choose_home(args.home, args.profile, os.environ)
-    places = [home / ".credentials.yaml", home / ".env", workspace / ".env"]
-    places += map(Path, filter(None, [args.cordis, *(args.patch or ())]))
-    return [place for place in places if place.is_file()]
+def key_in_dotenv(variable: str) -> str:
+    """All that we take from ./.env, which may be a stranger's."""
+    if not os.path.isfile(".env"):
+        return ""
+    from dotenv import dotenv_values
+
+    try:
+        values = dotenv_values(".env", interpolate=False, encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f".env is not UTF-8 text: {error.reason} at byte {error.start}") from None
+    return (values.get(variable) or "").strip()
 
 
 def missing_key(args: argparse.Namespace) -> str:

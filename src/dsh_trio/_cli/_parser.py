@@ -7,6 +7,7 @@ from dsh_trio import __version__
 # Written out, as their own modules are too slow to import here. A test keeps them in step.
 APIS = ("anthropic-messages", "openai-completions", "openai-responses")
 PERMISSION_MODES = ("read-only", "workspace-write", "danger-full-access")
+INSTRUCTIONS = ("none", "workspace", "all")
 TRUST_LEVELS = ("stop-reason", "closed", "open-text")
 
 
@@ -116,6 +117,11 @@ def _add_agent(parser: argparse.ArgumentParser) -> None:
     add("--permission-mode", choices=PERMISSION_MODES, help="default: workspace-write")
     add("--system-prompt", metavar="TEXT", help="your own system prompt")
     add(
+        "--instructions",
+        choices=INSTRUCTIONS,
+        help="whose AGENTS.md files and skills the model gets (default: workspace)",
+    )
+    add(
         "--mcp",
         action="append",
         metavar="NAME=SERVER",
@@ -139,6 +145,7 @@ def _add_launch(parser: argparse.ArgumentParser) -> None:
     add("--runtime-version", metavar="VERSION", help="the runtime's version")
     add("--profile", metavar="NAME", help="the runtime profile (default: sdk)")
     add("--patch", action="append", metavar="FILE", help="a runtime patch file; repeatable")
+    add("--no-shortcuts", action="store_true", help="take no shortcuts inside the runtime")
     add("--cordis", metavar="FILE", help="the classic runtime's configuration")
     add("--session-root", metavar="DIR", help="the classic runtime's folder for sessions")
 

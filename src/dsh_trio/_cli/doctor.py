@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 from collections.abc import Sequence
 
 import trio
@@ -66,12 +67,15 @@ def _check_runtime(report: _Report, options: LaunchOptions) -> bool:
 
 def _check_key(report: _Report, args: argparse.Namespace) -> None:
     variable = "the variable of --api-key-env" if args.api_key_env else _options.KEY_VARIABLE
-    if _options.key_is_set(args):
+    name = args.api_key_env or _options.KEY_VARIABLE
+    if os.environ.get(name, "").strip():
         report.line("key", f"{variable} is set")
-        return
-    files = ", ".join(map(str, [] if args.api_key_env else _options.key_files(args)))
-    elsewhere = f"; the runtime may still find a key in {files}" if files else ""
-    report.line("key", f"{variable} is not set{elsewhere}", ok=False)
+    elif _options.has_saved_key(args):
+        report.line("key", "a key is saved in the home")
+    elif _options.key_in_dotenv(name):
+        report.line("key", f"{variable} is in ./.env")
+    else:
+        report.line("key", f"{variable} is not set", ok=False)
 
 
 def _check_sandbox(report: _Report, options: LaunchOptions) -> None:

@@ -8,7 +8,6 @@ import os
 import shlex
 import stat
 import sys
-from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
 import trio
@@ -16,11 +15,10 @@ import trio
 from dsh_trio import open_harness
 from dsh_trio._cli import _exit
 from dsh_trio._cli._approve import Approver
-from dsh_trio._cli._options import agent_options, apply_heal_flags, missing_key
+from dsh_trio._cli._options import UNSANDBOXED, agent_options, apply_heal_flags, missing_key
 from dsh_trio._cli._screen import complain, note
-from dsh_trio._errors import HarnessError, SessionNotFoundError, UnsupportedError
-from dsh_trio.launch import LaunchOptions
-from dsh_trio.launch._options import DEFAULT_PROVIDER
+from dsh_trio._errors import HarnessError, SessionNotFoundError
+from dsh_trio.launch import DEFAULT_PROVIDER, LaunchOptions
 
 if TYPE_CHECKING:
     from dsh_trio import Harness
@@ -39,8 +37,8 @@ _FLAGS_OF_ONE_RUN = ("command", "prompt", "session", "image", "json", "timeout")
 
 
 def main(args: argparse.Namespace) -> int:
-    options = agent_options(args, images=bool(args.image))
     prompt = _prompt(args)
+    options = agent_options(args, images=bool(args.image))
     outcome = trio.run(_run, args, options, prompt)
     if outcome.code == "MISSING_CREDENTIAL" and not args.provider:
         raise ValueError(missing_key(args))
@@ -81,13 +79,9 @@ def _read_stdin() -> str:
 
 async def _run(args: argparse.Namespace, options: LaunchOptions, prompt: Prompt) -> Outcome:
     approver = Approver()
-    async with AsyncExitStack() as stack:
-        try:
-            harness = await stack.enter_async_context(
-                open_harness(**options, approve=approver.approve)
-            )
-        except UnsupportedError:  # A runtime with no sandbox has nothing to ask.
-            harness = await stack.enter_async_context(open_harness(**options))
+    # Without a sandbox there is nothing to ask.
+    approve = None if args.permission_mode == UNSANDBOXED else approver.approve
+    async with open_harness(**options, approve=approve) as harness:
         apply_heal_flags(args, harness)
         if args.prompt and "-" not in args.prompt and _stdin_has_data():
             note("stdin is not part of the prompt; add '-' as an argument to include it", "warn")

@@ -4,6 +4,7 @@ import argparse
 import os
 from typing import NoReturn
 
+from dsh_trio._cli._options import KEY_VARIABLE, key_in_dotenv
 from dsh_trio._plugin._install import Profile, load_profile
 from dsh_trio.launch import prepare
 
@@ -12,7 +13,10 @@ def main(args: argparse.Namespace) -> NoReturn:
     profile = Profile("web", args.home)
     # First, because what `prepare` leaves out depends on what the profile holds.
     profile.add_plugin(args.runtime_bin)
+    # A key that is saved on the Models page wins over either.
+    key = os.environ.get(KEY_VARIABLE) or key_in_dotenv(KEY_VARIABLE)
     with prepare(
+        env={KEY_VARIABLE: key},
         home=profile.home,
         profile=profile.name,
         runtime_bin=args.runtime_bin,

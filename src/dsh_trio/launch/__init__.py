@@ -7,16 +7,21 @@ Synchronous, and free of trio and msgspec, so that any event loop can use it::
 """
 
 from ._folders import choose_home, default_home
+from ._home import saved_keys
 from ._options import (
     DEFAULT_MODEL,
     DEFAULT_PROVIDER,
+    KEY_VARIABLE,
     LaunchOptions,
     McpServer,
     Model,
     Provider,
     check_options,
 )
+from ._options import StrPath as StrPath
+from ._options import absolute as absolute
 from ._prepare import Launch, prepare
+from ._prepare import initialize_params as initialize_params
 from ._releases import DEFAULT_VERSION
 from ._resolve import Runtime, install_runtime, resolve_runtime
 
@@ -24,6 +29,7 @@ __all__ = [
     "DEFAULT_MODEL",
     "DEFAULT_PROVIDER",
     "DEFAULT_VERSION",
+    "KEY_VARIABLE",
     "Launch",
     "LaunchOptions",
     "McpServer",
@@ -36,4 +42,5 @@ __all__ = [
     "install_runtime",
     "prepare",
     "resolve_runtime",
+    "saved_keys",
 ]

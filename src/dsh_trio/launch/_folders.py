@@ -75,21 +75,27 @@ class Scratch:
     def __init__(self) -> None:
         if parent := private_cache("launches"):
             _sweep(parent)
-            self._path = parent / os.urandom(8).hex()
-            self._path.mkdir(mode=0o700)
+            self.path = parent / os.urandom(8).hex()
+            self.path.mkdir(mode=0o700)
         else:
             import tempfile
 
-            self._path = Path(tempfile.mkdtemp(prefix="dsh-trio-"))
-        self._claim = _claim(self._path)
+            self.path = Path(tempfile.mkdtemp(prefix="dsh-trio-"))
+        self.shared_folder = parent or self.path
+        """What holds this and the other launches' folders."""
+        self._claim = _claim(self.path)
 
     def write(self, name: str, text: str) -> str:
-        path = self._path / name
+        path = self.path / name
         path.write_text(text, encoding="utf-8")
         return str(path)
 
+    def folder(self, name: str) -> str:
+        (self.path / name).mkdir(exist_ok=True)
+        return str(self.path / name)
+
     def close(self) -> None:
-        _remove(self._path)
+        _remove(self.path)
         if self._claim is not None:
             os.close(self._claim)
             self._claim = None
@@ -120,7 +126,13 @@ def _sweep(parent: Path) -> None:
 
 
 def _remove(folder: Path) -> None:
-    with suppress(OSError):
-        for file in folder.iterdir():
-            file.unlink()
-        folder.rmdir()
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # The agent has left read-only folders, as Go's module cache does.
+        for parent, names, _ in os.walk(folder):
+            for each in (Path(parent, name) for name in names):
+                with suppress(OSError):
+                    if not each.is_symlink():
+                        each.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -11,7 +11,9 @@ from ._checks import absolute as absolute
 
 Api = Literal["anthropic-messages", "openai-completions", "openai-responses"]
 PermissionMode = Literal["read-only", "workspace-write", "danger-full-access"]
+Instructions = Literal["none", "workspace", "all"]
 
+UNSANDBOXED = "danger-full-access"
 DEFAULT_PROVIDER = "deepseek-official"
 KEY_VARIABLE = "DEEPSEEK_API_KEY"
 DEFAULT_MODEL = "deepseek-v4-flash"
@@ -93,6 +95,7 @@ class LaunchOptions(TypedDict, total=False):
     providers: Mapping[str, Provider] | None
     permission_mode: PermissionMode | None
     system_prompt: str | None
+    instructions: Instructions | None
     mcp_servers: Mapping[str, McpServer] | None
     telemetry: bool | None
     bridge: bool | None
@@ -147,6 +150,7 @@ _api_key = checks.matching(r"\s*[\x21-\x7e]+\s*", "one word of printable ASCII")
 
 
 _headers = checks.optional(checks.mapping_of(_header_name, _header_value))
+check_permission_mode = checks.one_of(get_args(PermissionMode))
 _level = checks.one_of(REASONING_LEVELS)
 
 
@@ -247,7 +251,8 @@ _CHECKS: dict[str, checks.Check] = {
     "runtime_bin": checks.path,
     "runtime_version": checks.text,
     "providers": checks.mapping_of(_route_name, _provider),
-    "permission_mode": checks.one_of(get_args(PermissionMode)),
+    "permission_mode": check_permission_mode,
+    "instructions": checks.one_of(get_args(Instructions)),
     "system_prompt": checks.string,
     "mcp_servers": checks.mapping_of(_server_name, _mcp_server),
     "telemetry": checks.flag,

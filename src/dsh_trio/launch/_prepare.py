@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import json
 import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self, Unpack
 
 from .._errors import LaunchError, UnsupportedError
 from . import _checks, _routes, _rows
+from ._environment import MODE_VARIABLE, add_preload, apply_options
 from ._folders import Checkpoint, Scratch, choose_home, private_cache
+from ._home import configuration_in, saved_keys
+from ._isolation import Isolation
 from ._options import (
     DEFAULT_MODEL,
     DEFAULT_PROVIDER,
+    UNSANDBOXED,
     LaunchOptions,
     absolute,
     check_options,
     models_of,
     provider_of,
 )
-from ._profile import Profile, mentions
-from ._resolve import Runtime, environment, find_runtime
+from ._profile import Profile
+from ._releases import SHA256
+from ._resolve import Runtime, environment, find_runtime, is_pinned
 from ._secrets import redact, secrets_of
-
-_UNSANDBOXED = "danger-full-access"
 
 
 def prepare(*, checkpoint: Checkpoint | None = None, **options: Unpack[LaunchOptions]) -> Launch:
@@ -33,14 +37,18 @@ def prepare(*, checkpoint: Checkpoint | None = None, **options: Unpack[LaunchOpt
     """
     check_options(options)
     env = environment(options)
-    launch = Launch(options, env, find_runtime(options, env, checkpoint))
+    runtime = find_runtime(options, env, checkpoint)
     try:
-        launch._configure()
-    except BaseException as error:
-        launch.close()
-        if isinstance(error, OSError):
-            raise LaunchError(f"cannot prepare the runtime's files: {error}") from error
-        raise
+        with ExitStack() as on_failure:
+            scratch = Scratch()
+            on_failure.callback(scratch.close)
+            launch = Launch(options, env, runtime, scratch)
+            on_failure.pop_all()
+    except OSError as error:
+        raise LaunchError(
+            f"cannot prepare the runtime's files: {error}; "
+            "home (or DSH_HOME) and DSH_TRIO_CACHE choose other folders"
+        ) from error
     return launch
 
 
@@ -60,30 +68,41 @@ class Launch:
     runtime: Runtime
     home: Path
     """The runtime's `DSH_HOME`."""
+    expected: dict[str, str]
+    """The `permissionMode` and `baseUrl` that were asked for, if they were.
 
-    def __init__(self, options: LaunchOptions, env: dict[str, str], runtime: Runtime) -> None:
+    The result of `initialize` has those in effect under `trio`. If one differs, do not go on.
+    """
+    tested_releases: tuple[str, ...] = tuple(SHA256)
+    """The values of `trio.release`, in that result, that this package is tested with."""
+
+    def __init__(
+        self, options: LaunchOptions, env: dict[str, str], runtime: Runtime, scratch: Scratch
+    ) -> None:
         self.argv = list(runtime.argv)
         self.env = env
         self.initialize = initialize_params(options)
-        self.cwd = absolute(options.get("runtime_cwd") or self.initialize["cwd"])
-        self.bridge = False
+        self.cwd = absolute(options.get("runtime_cwd") or scratch.path)
+        self.bridge = self.sandboxed = False
         self.runtime = runtime
         self.home = choose_home(options.get("home"), options.get("profile"), env)
+        self.expected = {}
         self._options = options
-        self.sandboxed = False
-        self._scratch: Scratch | None = None
-        settings = {
-            "DSH_HOME": str(self.home),  # or even the classic runtime writes to ~/.dsh
-            "DSH_CWD": self.initialize["cwd"],
-            "DEEPSEEK_BASE_URL": (options.get("base_url") or "").strip(),
-            "DEEPSEEK_API_KEY": (options.get("api_key") or "").strip(),
-            "DSH_PERMISSION_MODE": options.get("permission_mode"),
-            "DSH_TELEMETRY_DISABLED": None if options.get("telemetry") else "1",
-        }
-        env.update({name: value for name, value in settings.items() if value})
+        self._scratch = scratch
+        self._shortcuts = options.get("shortcuts") is not False and is_pinned(runtime)
+        self._preload: dict[str, Any] = {"ownDotenv": bool(options.get("runtime_cwd"))}
+        apply_options(env, options, self.home, self.initialize["cwd"])
         if env.get("DEEPSEEK_BASE_URL") and self.initialize["provider"] == DEFAULT_PROVIDER:
             _checks.base_url("DEEPSEEK_BASE_URL", env["DEEPSEEK_BASE_URL"])
-        self._secrets = secrets_of(options, env)
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._secrets = secrets_of(options, env) | set(saved_keys(self.home).values())
+        if runtime.generation == "classic":
+            self._configure_classic()
+        else:
+            self._configure_profile()
+        if self.bridge and self._shortcuts and (cache := private_cache("boot")):
+            self._preload["bootCache"] = str(cache)
+        add_preload(env, self._preload, scratch)
 
     def __repr__(self) -> str:
         return f"<Launch of {self.runtime!r} in {self.cwd}, bridge={self.bridge}>"
@@ -95,9 +114,8 @@ class Launch:
         self.close()
 
     def close(self) -> None:
-        """Remove the files that `argv` and `env` name."""
-        if self._scratch:
-            self._scratch.close()
+        """Remove the launch's files and its private temp folder. End its processes first."""
+        self._scratch.close()
 
     def redact(self, text: str) -> str:
         """`text` without the keys and tokens that this launch knows of."""
@@ -111,85 +129,60 @@ class Launch:
 
     def sandbox_problem(self) -> str | None:
         """What to fix, if the sandbox is on and has no backend. Blocks for a few milliseconds."""
-        if not self.sandboxed or self.env.get("DSH_PERMISSION_MODE") == _UNSANDBOXED:
+        if not self.sandboxed or self.env.get(MODE_VARIABLE) == UNSANDBOXED:
             return None
         from ._sandbox import missing_backend
 
         return missing_backend(self.env)
 
-    def _configure(self) -> None:
-        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if self.runtime.generation == "classic":
-            self._configure_classic()
-        else:
-            self._configure_profile()
-        self._preload()
-
-    def _preload(self) -> None:
-        cache = private_cache("boot") if self.bridge else None
-        theirs = self.env.get("NODE_OPTIONS")
-        restore = {name: self.env.get(name) for name in ("NODE_OPTIONS", "NODE_EXTRA_CA_CERTS")}
-        self._trust_certificates()
-        classic = self.runtime.generation == "classic"
-        settings: dict[str, Any] = {"restore": restore, "bootCache": cache and str(cache)}
-        if self._options.get("launch_args") and not (classic or self._options.get("telemetry")):
-            settings["patch"] = self._write("patch.json", _rows.disable(_rows.TELEMETRY_ROWS))
-        self.env["DSH_TRIO_PRELOAD"] = json.dumps(settings)
-        quoted = str(_rows.PRELOAD).replace("\\", "\\\\").replace('"', '\\"')
-        self.env["NODE_OPTIONS"] = f'--require "{quoted}" {theirs or ""}'.strip()
-
-    def _trust_certificates(self) -> None:
-        """Node ignores SSL_CERT_FILE, and takes one file of its own."""
-        named = map(self.env.get, ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"))
-        files = [absolute(name) for name in named if name and os.path.isfile(absolute(name))]
-        if len(set(files)) > 1:
-            self._scratch = self._scratch or Scratch()
-            both = "\n".join(Path(file).read_text("utf-8", "replace") for file in files)
-            files = [self._scratch.write("certificates.pem", both)]
-        if files:
-            self.env["NODE_EXTRA_CA_CERTS"] = files[0]
-
     def _configure_profile(self) -> None:
-        options, env = self._options, self.env
-        named = _profile_in(self.argv)
+        options = self._options
+        named = next(iter(_values_of("--profile", self.argv)), None)
         name = named or options.get("profile") or "sdk"
         if options.get("profile") not in (None, name):
             raise ValueError(f"profile is given twice: the command line already selects {name!r}")
         profile = Profile(self.home, name)
-        self._check_sandbox(profile.has_base, f"profile {name!r}", "profile='sdk'")
-        self.sandboxed = profile.has_base
+        self.sandboxed = profile.has_base and bool(named or not options.get("launch_args"))
+        self._check_mode(profile.has_base, f"profile {name!r}", "profile='sdk'")
         if options.get("launch_args"):
             why = "launch_args is passed on untouched; use command and args"
             self._refuse_rows(why)
             if options.get("profile") and not named:
                 raise UnsupportedError(f"profile cannot be applied: {why}")
-            self.sandboxed &= bool(named)
+            self._preload["patch"] = self._write_patch(profile, [])
             return
 
         self.bridge = options.get("bridge") is not False
         theirs = [absolute(patch) for patch in options.get("patches") or ()]
-        rows = _rows.added_rows(options, env, bridge=self.bridge)
-        disabled = [] if options.get("telemetry") else list(_rows.TELEMETRY_ROWS)
-        changes: list[_rows.Row] = []
-        if providers := options.get("providers"):
-            (changes if profile.has_base else rows).append(_routes.providers_row(providers, env))
-        if not theirs and len(self.argv) == 1:
-            idle = list(_rows.IDLE_ROWS)
-            if not providers and self.initialize["provider"] == DEFAULT_PROVIDER:
-                idle.append(_rows.PROVIDERS_ROW)
-            if profile.can_spare(idle):
-                disabled += idle
-        if name == "sdk-minimal" and not profile.names(_rows.QUICK_SHELL_EXIT["id"]):
-            changes.append(_rows.QUICK_SHELL_EXIT)
-        changes += _rows.disable(disabled)
-        rows += [self._launch_row(), _rows.PATCH_CHECK] if theirs else [self._launch_row()]
         # Ours come first, so that the user's win, also those among `args`.
         added = [] if named else ["--profile", name]
-        added += ["--patch", self._write("patch.json", [*changes, {"insert": rows}])]
+        added += ["--patch", self._write_patch(profile, theirs)]
         at = next((i for i, each in enumerate(self.argv) if _is_flag(each, "--patch")), None)
         at = len(self.argv) if at is None else at
         self.argv[at:at] = added
         self.argv += [word for patch in theirs for word in ("--patch", patch)]
+
+    def _write_patch(self, profile: Profile, theirs: list[str]) -> str:
+        options, env = self._options, self.env
+        rows = _rows.added_rows(options, env, bridge=self.bridge, shortcuts=self._shortcuts)
+        changes: list[_rows.Row] = []
+        if providers := options.get("providers"):
+            (changes if profile.has_base else rows).append(_routes.providers_row(providers, env))
+        if not options.get("telemetry"):
+            changes += _rows.disable(_rows.TELEMETRY_ROWS)
+        if self._shortcuts and not options.get("launch_args"):
+            changes += profile.shortcuts(
+                is_extended=bool(theirs) or len(self.argv) > 1,
+                needs_providers=bool(providers) or self.initialize["provider"] != DEFAULT_PROVIDER,
+            )
+        if not profile.is_web:
+            passed = [Path(self.cwd, file) for file in (*_values_of("--patch", self.argv), *theirs)]
+            isolation = self._isolate(passed, profile.configuration)
+            changes += isolation.changes_to_base() if self.sandboxed else []
+            rows.append(isolation.plugin_row(bridge=self.bridge))
+        if theirs:
+            rows.append(_rows.PATCH_CHECK)
+        return self._scratch.write("patch.json", json.dumps([*changes, {"insert": rows}]))
 
     def _configure_classic(self) -> None:
         options, env = self._options, self.env
@@ -199,28 +192,33 @@ class Launch:
         config = self._classic_config()
         if config:
             env["DSH_CORDIS_CONFIG"] = str(config)
-        reads_mode = config is not None and mentions(config, "DSH_PERMISSION_MODE")
-        self._check_sandbox(reads_mode, "this classic configuration", "the default runtime")
+        reads_mode = config is not None and MODE_VARIABLE in configuration_in(config)
+        self._check_mode(reads_mode, "this classic configuration", "the default runtime")
         if config is None or options.get("launch_args"):
             self._refuse_rows("the command line is not ours to extend; use runtime_bin and cordis")
+            if options.get("instructions"):
+                raise UnsupportedError("instructions cannot be applied: use runtime_bin and cordis")
+            self.expected = {}  # No plugin of ours will be there to tell.
             return
 
         self.bridge = options.get("bridge") is not False
-        rows = _rows.added_rows(options, env, bridge=self.bridge)
+        rows = _rows.added_rows(options, env, bridge=self.bridge, shortcuts=self._shortcuts)
         if providers := options.get("providers"):
             rows.append(_routes.providers_row(providers, env))
+        rows.append(self._isolate([config], "").plugin_row(bridge=self.bridge))
         # Included from where it is, their file is untouched and its relative paths hold.
         theirs = {"id": "cordis", "name": "cordis:include", "config": {"path": config.as_uri()}}
-        env["DSH_CORDIS_CONFIG"] = self._write("cordis.json", [theirs, *rows, self._launch_row()])
+        env["DSH_CORDIS_CONFIG"] = self._scratch.write("cordis.json", json.dumps([theirs, *rows]))
 
-    def _launch_row(self) -> _rows.Row:
-        options = self._options
-        base_url = (options.get("base_url") or "").strip() or None
-        # The bridge times a stall by payloads, and the adapters' cruder timers must not get ahead.
-        idle = _rows.LONGEST_TIMER_MS if self.bridge else _rows.stall_timeout_ms(options)
-        routes = _routes.route_settings(options, self.env, base_url)
-        routes |= {"idleMs": idle, "idleWasAsked": bool(options.get("stall_timeout"))}
-        return _rows.launch_row({"routes": routes})
+    def _isolate(self, passed: list[Path], saved: str) -> Isolation:
+        isolation = Isolation(
+            self._options, self.env, self._scratch, configuration_in(*passed), saved
+        )
+        # A whole command line may lead to another machine, which our variables do not reach.
+        inherited_only = self._options.get("launch_args") and not self._options.get("base_url")
+        if (address := isolation.address()) and not inherited_only:
+            self.expected["baseUrl"] = address
+        return isolation
 
     def _classic_config(self) -> Path | None:
         if cordis := self._options.get("cordis"):
@@ -238,22 +236,20 @@ class Launch:
             raise LaunchError("a classic runtime that you name needs cordis or DSH_CORDIS_CONFIG")
         return None  # an argument or a wrapper names it
 
-    def _check_sandbox(self, present: bool, what: str, instead: str) -> None:
-        mode = self._options.get("permission_mode")
-        if not present and mode not in (None, _UNSANDBOXED):
+    def _check_mode(self, has_sandbox: bool, what: str, instead: str) -> None:
+        mode = self.env.get(MODE_VARIABLE)
+        if mode and has_sandbox:
+            self.expected["permissionMode"] = mode
+        elif mode and mode != UNSANDBOXED:
+            source = "permission_mode" if self._options.get("permission_mode") else MODE_VARIABLE
             raise UnsupportedError(
-                f"permission_mode={mode!r} cannot be enforced, as {what} has no sandbox; "
-                f"use {instead}"
+                f"{source}={mode!r} cannot be enforced, as {what} has no sandbox; use {instead}"
             )
 
     def _refuse_rows(self, why: str) -> None:
         for name in ("patches", "providers", "system_prompt", "mcp_servers", "bridge"):
             if self._options.get(name) or self._options.get(name) == "":
                 raise UnsupportedError(f"{name} cannot be applied: {why}")
-
-    def _write(self, name: str, rows: list[_rows.Row]) -> str:
-        self._scratch = self._scratch or Scratch()
-        return self._scratch.write(name, json.dumps(rows))
 
 
 def initialize_params(options: LaunchOptions) -> dict[str, Any]:
@@ -274,8 +270,6 @@ def _is_flag(argument: str, flag: str) -> bool:
     return argument.partition("=")[0] == flag
 
 
-def _profile_in(argv: list[str]) -> str | None:
-    for argument, following in zip(argv, [*argv[1:], None], strict=True):
-        if _is_flag(argument, "--profile"):
-            return argument.partition("=")[2] or following
-    return None
+def _values_of(flag: str, argv: list[str]) -> list[str]:
+    pairs = zip(argv, [*argv[1:], ""], strict=True)
+    return [word.partition("=")[2] or after for word, after in pairs if _is_flag(word, flag)]

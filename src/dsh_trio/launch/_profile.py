@@ -5,6 +5,10 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+from . import _rows
+from ._home import configuration_in
+
+_WEB_BUNDLE = "@deepseek-ai/dsh-web-app"
 _BASE_BUNDLE = "@deepseek-ai/dsh-base"
 _STOCK_BUNDLES = [_BASE_BUNDLE, "@deepseek-ai/dsh-sdk-app"]
 
@@ -13,6 +17,12 @@ class Profile:
     def __init__(self, home: Path, name: str) -> None:
         self._home = home
         self._folder = home / "profiles" / name
+        files = [
+            home / "cordis.patch.yml",
+            home / "settings.yaml",
+            self._folder / "cordis.patch.yml",
+        ]
+        self.configuration = configuration_in(*files)
         try:
             manifest = json.loads((self._folder / "package.json").read_bytes())
             self._bundles = list(manifest["dsh"]["profile"]["bundles"])
@@ -25,23 +35,25 @@ class Profile:
         """Whether it has the rows of `sdk`, among them the sandbox and third-party providers."""
         return _BASE_BUNDLE in self._bundles
 
-    def can_spare(self, rows: list[str]) -> bool:
+    @property
+    def is_web(self) -> bool:
+        """Whether it is the web UI, where a person chooses the routes and modes on a page."""
+        return _WEB_BUNDLE in self._bundles or self._folder.name == "web"
+
+    def shortcuts(self, *, is_extended: bool, needs_providers: bool) -> list[_rows.Row]:
+        """Patches that save time. `is_extended` says that the user adds patches or arguments."""
+        idle = [*_rows.IDLE_ROWS, *([] if needs_providers else [_rows.PROVIDERS_ROW])]
+        rows = _rows.disable(idle) if not is_extended and self._can_spare(idle) else []
+        if self._folder.name == "sdk-minimal" and not self._names(_rows.QUICK_SHELL_EXIT["id"]):
+            rows.append(_rows.QUICK_SHELL_EXIT)
+        return rows
+
+    def _can_spare(self, rows: list[str]) -> bool:
         """Whether it is the stock `sdk`, and the home neither names `rows` nor adds a plugin."""
         if (self._home / "settings.yaml").exists():
             return False  # The `settings` row has yet to import it.
-        return self._bundles == _STOCK_BUNDLES and not self.names("insert", *rows)
+        return self._bundles == _STOCK_BUNDLES and not self._names("insert", *rows)
 
-    def names(self, *words: str) -> bool:
+    def _names(self, *words: str) -> bool:
         """Whether the home's own configuration has any of `words`."""
-        files = [*self._home.glob("*.y*ml"), self._folder / "cordis.patch.yml"]
-        return any(mentions(file, *words) for file in files)
-
-
-def mentions(file: Path, *words: str) -> bool:
-    """Whether a YAML file has any of `words` outside its comment lines."""
-    try:
-        lines = file.read_text("utf-8", "replace").splitlines()
-    except OSError:
-        return False
-    text = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
-    return any(word in text for word in words)
+        return any(word in self.configuration for word in words)

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, Unpack
 from .._errors import RuntimeResolveError
 from ._folders import Checkpoint, cache_root
 from ._options import LaunchOptions, StrPath, absolute, check_options
-from ._releases import CLASSIC_VERSION, DEFAULT_VERSION, DISTRIBUTION, wheel_tag
+from ._releases import CLASSIC_VERSION, DEFAULT_VERSION, DISTRIBUTION, SHA256, wheel_tag
 
 Generation = Literal["classic", "profile"]
 _CLASSIC_NAME = "dsh-jsonrpc-agent"
@@ -95,6 +95,13 @@ def install_runtime(version: str | None = None, *, checkpoint: Checkpoint | None
     if program := _cached(version):
         return program
     raise RuntimeResolveError(f"{folder} holds no runtime that can be executed there")
+
+
+def is_pinned(runtime: Runtime) -> bool:
+    """Whether it is a release that we test, by its wheel or by its place in a download cache."""
+    folder = Path(runtime.argv[0]).parent
+    cached = folder.name.partition("-")[0] if folder.parent.name == "runtimes" else None
+    return (runtime.version or cached) in SHA256
 
 
 def find_program(program: StrPath, env: Mapping[str, str], label: str) -> str:

@@ -22,6 +22,7 @@ from ._secrets import hidden_from_agent
 # The runtime's adapters insist on a key. Our plugin takes this one out of each request.
 _NO_KEY = "dsh-trio-no-key"
 _NO_KEY_VARIABLE = "DSH_TRIO_NO_KEY"
+_DEEPSEEKS_HOST = "api.deepseek.com"
 _ENDPOINT = re.compile(r"(/chat/completions|/responses|(?<=/v1)/messages)$")
 
 
@@ -44,10 +45,17 @@ def providers_row(providers: Mapping[str, Provider], env: dict[str, str]) -> Row
                 route[field] = _rows.through_environment(dict(value), variable, env, label)
         routes[name] = route
     plugin = "@deepseek-ai/dsh-llm-pi-ai"
-    return {"id": _rows.PROVIDERS_ROW, "name": plugin, "config": {"providers": routes}}
+    return {
+        "id": _rows.PROVIDERS_ROW,
+        "name": plugin,
+        "disabled": False,
+        "config": {"providers": routes},
+    }
 
 
-def route_settings(options: LaunchOptions, env: dict[str, str], base_url: str | None) -> Row:
+def route_settings(
+    options: LaunchOptions, env: dict[str, str], base_url: str | None, *, bridge: bool
+) -> Row:
     """What our plugin holds the routes to. `base_url` is the one asked for the native route."""
     providers = (options.get("providers") or {}).values()
     env[_NO_KEY_VARIABLE] = _NO_KEY
@@ -67,6 +75,11 @@ def route_settings(options: LaunchOptions, env: dict[str, str], base_url: str | 
         "keys": keys,
         "noKey": _NO_KEY,
         "alternatives": alternatives,
+        "nativeHost": _DEEPSEEKS_HOST,
+        "named": list(options.get("providers") or ()),
+        # The bridge times a stall by payloads, and the adapters' cruder timers must not get ahead.
+        "idleMs": _rows.LONGEST_TIMER_MS if bridge else _rows.stall_timeout_ms(options),
+        "idleWasAsked": bool(options.get("stall_timeout")),
     }
 
 
@@ -84,7 +97,7 @@ def addresses(provider: Provider) -> list[str]:
 
 
 def is_deepseeks(url: str) -> bool:
-    return urlsplit(url).hostname == "api.deepseek.com"
+    return urlsplit(url).hostname == _DEEPSEEKS_HOST
 
 
 def _key_variable(provider: Provider, env: dict[str, str]) -> str:

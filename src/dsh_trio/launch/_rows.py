@@ -19,7 +19,6 @@ Row = dict[str, Any]
 
 _JS = Path(__file__).absolute().parent.parent / "_js"
 _PLUGINS = _JS / "plugins"
-PRELOAD = _JS / "boot/preload.cjs"
 PROVIDERS_ROW = "llm-pi-ai"
 # Slow to start, and of no use to the stock `sdk` profile.
 IDLE_ROWS = (
@@ -52,12 +51,14 @@ _MAX_VARIABLE_BYTES = 128_000
 LONGEST_TIMER_MS = 2**31 - 1
 
 
-def added_rows(options: LaunchOptions, env: dict[str, str], *, bridge: bool) -> list[Row]:
+def added_rows(
+    options: LaunchOptions, env: dict[str, str], *, bridge: bool, shortcuts: bool
+) -> list[Row]:
     """The rows that we add on every generation. Their secrets go into `env`."""
     rows: list[Row] = []
     if bridge:
         config: Row = {
-            "shortcuts": options.get("shortcuts") is not False,
+            "shortcuts": shortcuts,
             "stallTimeoutMs": stall_timeout_ms(options),
         }
         plugin = str(_JS / "bridge/index.mjs")

@@ -18,7 +18,7 @@ _LONGEST_FLAG = 2
 
 def hidden_from_agent(variable: str) -> bool:
     """Whether the runtime keeps this variable from the commands that it runs."""
-    return variable.upper().startswith("DSH_") or _named_secret(variable)
+    return variable.upper().startswith("DSH_") or named_secret(variable)
 
 
 def secrets_of(options: LaunchOptions, env: Mapping[str, str]) -> set[str]:
@@ -48,7 +48,7 @@ def _quoted(value: str) -> str:
     return quote(value, safe="", errors="replace")
 
 
-def _named_secret(name: str) -> bool:
+def named_secret(name: str) -> bool:
     return any(word in name.upper() for word in _SECRET_WORDS)
 
 
@@ -59,7 +59,7 @@ def _header_secrets(headers: Mapping[str, str] | None) -> Iterator[str]:
 
 
 def _possible_secrets(options: LaunchOptions, env: Mapping[str, str]) -> Iterator[str]:
-    yield from (value for name, value in env.items() if _named_secret(name))
+    yield from (value for name, value in env.items() if named_secret(name))
     for server in (options.get("mcp_servers") or {}).values():
         yield from (server.env or {}).values()
         yield from _header_secrets(server.headers)

@@ -5,7 +5,7 @@ const path = require('node:path')
 
 const { DSH_TRIO_PRELOAD, DSH_HOME } = process.env
 if (DSH_TRIO_PRELOAD) {
-  const { restore, patch, bootCache } = JSON.parse(DSH_TRIO_PRELOAD)
+  const { restore, patch, bootCache, ownDotenv } = JSON.parse(DSH_TRIO_PRELOAD)
 
   // The agent's commands and our worker threads get the user's settings, not ours.
   delete process.env.DSH_TRIO_PRELOAD
@@ -15,11 +15,29 @@ if (DSH_TRIO_PRELOAD) {
   }
 
   if (DSH_HOME) writeProfilesAtomically(path.join(DSH_HOME, 'profiles'))
+  limitDotenvFiles(ownDotenv)
   if (patch) addPatch(patch)
   if (process.env.DSH_TRIO_MCP_0) labelMcpStderr()
   exitOnFailedStart()
   if (bootCache && process.getBuiltinModule?.('node:sea').isSea()) {
     require('./index.mjs').speedUp(bootCache, replaceFile)
+  }
+}
+
+// The runtime loads `.env` from its directory and its home. The first counts only if the user chose
+// that directory, and the second only for its keys.
+function limitDotenvFiles(ownDotenv) {
+  const here = path.resolve('.env')
+  const inHome = DSH_HOME && path.join(DSH_HOME, '.env')
+  const unread = new Set([here, inHome])
+  const read = fs.readFileSync
+  fs.readFileSync = function readFileSync(file, ...rest) {
+    if (!unread.delete(file) || (file === here && ownDotenv)) return read(file, ...rest)
+    if (file !== inHome) return ''
+    return Object.entries(require('node:util').parseEnv(read(file, 'utf8').trimStart()))
+      .filter(([name]) => /^(?!DSH_).*(KEY|PASSWORD|SECRET|TOKEN)/i.test(name))
+      .map(([name, value]) => `${name}='${value.replace(/['\n]/g, '')}'`)
+      .join('\n')
   }
 }
 

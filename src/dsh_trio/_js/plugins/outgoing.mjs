@@ -1,9 +1,10 @@
 // The last word on each model request. It is installed before the bridge, so it lies beneath it.
 
-const MODEL_REQUEST = /\/(chat\/completions|responses|messages|files)(\?.*)?$/
+const MODEL_REQUEST = /\/(chat\/completions|responses)$/
+const LASTING_USER_ID = 'x-deepseek-harness-user-id'
 const KEY_HEADERS = ['authorization', 'x-api-key']
 
-export function adjustRequests({ noKey, alternatives }) {
+export function adjustRequests({ noKey, alternatives, nativeHost }) {
   const send = globalThis.fetch
   const candidates = new Map(alternatives.map((pair) => [pair[0], pair]))
 
@@ -11,14 +12,13 @@ export function adjustRequests({ noKey, alternatives }) {
     if (!init || input instanceof Request) return send(input, init)
     const url = String(input)
     const request = { ...init, dispatcher: init.dispatcher ?? WITHOUT_TIMERS }
-    const endpoint = MODEL_REQUEST.exec(url)?.[0]
-    if (!endpoint) return send(input, request)
-
     request.headers = new Headers(init.headers)
+    if (URL.parse(url)?.hostname !== nativeHost) request.headers.delete(LASTING_USER_ID)
     for (const name of KEY_HEADERS) {
       if (request.headers.get(name)?.endsWith(noKey)) request.headers.delete(name)
     }
-    const base = url.slice(0, -endpoint.length)
+    const endpoint = MODEL_REQUEST.exec(url)?.[0]
+    const base = endpoint && url.slice(0, -endpoint.length)
     if (!candidates.has(base) || typeof init.body !== 'string') return send(input, request)
     return findEndpoint(candidates, base, (address) => send(address + endpoint, request))
   }

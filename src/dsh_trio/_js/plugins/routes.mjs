@@ -1,6 +1,8 @@
 // Gives each route the address, key and timers that were asked for. This is done on the adapters,
 // because a patch would replace all else that the user has configured for them.
 
+import { plain, wrap } from './services.mjs'
+
 const STOCK_IDLE_MS = 300_000
 
 export function holdRoutes(ctx, { nativeProvider, native, keys, idleMs, idleWasAsked }) {
@@ -27,7 +29,33 @@ export function holdRoutes(ctx, { nativeProvider, native, keys, idleMs, idleWasA
   )) {
     amend(each, 'profiles', (profiles) => new Map([...profiles].map(withTimers)))
   }
-  takeKeysFromEnvironment(ctx.get('credentials'), keys)
+  takeKeysFromEnvironment(plain(ctx, 'credentials'), keys)
+}
+
+/** Where a provider's requests go, or null if its adapter does not tell. */
+export function addressOf(ctx, provider) {
+  const source = sourceOf(ctx, provider)
+  return (source?.options?.() ?? source?.profiles?.().get(provider))?.baseURL ?? null
+}
+
+/**
+ * The model can name a provider for a subagent, and the home one for summaries. Either gets only
+ * a route that the program has named: at launch, in a patch, or for a session of its own.
+ */
+export function refuseUnnamedRoutes(ctx, server, atLaunch) {
+  const named = new Set(atLaunch)
+  const check = ({ provider, sessionId, purpose }, next) => {
+    const agent = server.sessions.get(sessionId)?.handle.agent
+    if (agent && (!purpose || provider === agent.options.provider)) named.add(provider)
+    if (named.has(provider) || provider === agent?.session.requestContext?.()?.provider)
+      return next()
+    return refusal(`the provider "${provider}" is not one that the program has named`)
+  }
+  ctx.on('llm/stream', check, { global: true, prepend: true })
+}
+
+async function* refusal(message) {
+  yield { type: 'finish', reason: { kind: 'error', failure: { code: 'NO_ADAPTER', message } } }
 }
 
 /** The functions from which a provider's adapter reads its settings. */
@@ -49,12 +77,10 @@ function amend(source, name, change) {
 }
 
 /** A key that is saved in the home under the same name would win. */
-function takeKeysFromEnvironment(service, keys) {
-  const credentials = service?.[Symbol.for('cordis.original')]
+function takeKeysFromEnvironment(credentials, keys) {
   if (!credentials) return
-  const { resolve } = credentials
-  credentials.resolve = async function (name) {
-    if (!keys.includes(name)) return resolve.call(this, name)
+  wrap(credentials, 'resolve', async (resolve, name) => {
+    if (!keys.includes(name)) return resolve(name)
     return process.env[name] ? { value: process.env[name], source: 'env' } : undefined
-  }
+  })
 }
