@@ -229,7 +229,8 @@ async def test_search_is_offered_at_an_address_that_the_user_set(options, gatewa
 async def test_the_model_picks_only_routes_that_were_named(version, options_for, gateway):
     program = """
         const ask = (provider, model) => agent('child', {provider, model}).catch(() => null)
-        return [await ask('deepseek-official', 'deepseek-v4-flash'), await ask('second', 'scripted')]
+        await ask('deepseek-official', 'deepseek-v4-flash')
+        return await ask('second', 'scripted')
     """
     workflow = Call("workflow", {"script": program, "meta": {"name": "w", "description": "d"}})
     with Gateway(calls(workflow)) as first, Gateway(echo) as second:
