@@ -64,6 +64,14 @@ def soak(session):
 
 
 @nox.session
+def replies(session):
+    """2,000 generated conversations of damaged replies, on the real runtime."""
+    session.install("-e", ".[testing]", "pytest-timeout")
+    test = "tests/integration/test_damaged_conversations.py"
+    session.run("pytest", test, *session.posargs, env={"CONVERSATIONS": "2000"})
+
+
+@nox.session
 def bench(session):
     """Us and the official SDK, side by side."""
     session.install(".", "deepseek-harness-sdk==0.2.1rc2")

@@ -1,31 +1,35 @@
 """The healer's throughput and growth, in CPU time, and what a rule adds to a delta's latency.
 
+Also what the guard costs a healthy reply.
+
 Usage: python benchmarks/healer.py
 """
 
 import statistics
 import tempfile
 import time
+from base64 import b64encode
 from collections.abc import Sequence
 from typing import get_args
 
 import trio
 
 from dsh_trio import HealRule, TextDelta, open_harness
-from dsh_trio.sansio import Healer
+from dsh_trio.sansio import Healer, HealService
 from dsh_trio.testing import Call, Dialect, Gateway, Reply, render
 
 FRAMES = 100_000
 READ_BYTES = 16 << 10
 REPEATS = 5
 DELTAS = 200
+VERDICTS = 200
 
 
 def cpu_seconds(reads: Sequence[bytes]) -> float:
     """The best of several runs over a stream, driven as the service drives it."""
     times = []
     for _ in range(REPEATS):
-        healer = Healer()
+        healer = Healer("closed")
         start = time.process_time()
         for data in reads:
             healer.feed(data)
@@ -66,6 +70,31 @@ def growth() -> None:
         print(f"{f'{megabytes} MB':20} {costs[0]:14.1f} {costs[1]:12.1f} {costs[2]:12.1f}")
 
 
+def verdicts() -> None:
+    """The whole body comes with the question, which is the worst case: a real one streams ahead."""
+    sizes = (10, 100, 1000)
+    print(f"\n{'ms for a verdict':20}", *(f"{f'{size} deltas':>12}" for size in sizes))
+    service = HealService()
+    for dialect in get_args(Dialect):
+        costs = []
+        for size in sizes:
+            words = [f" word{n}" for n in range(size)]
+            call = Call("read", {"file_path": "notes.txt"})
+            body = b"".join(render(Reply(words, calls=[call]), dialect))
+            made = {"id": "1", "name": call.name, "arguments": call.raw_arguments}
+            tools = {f"tool{n}": True for n in range(25)}
+            reply = {"finish": {"kind": "tool-calls"}, "text": "".join(words), "calls": [made]}
+            params = {"stream": "1", "offset": 0, "data": b64encode(body).decode()}
+            start = time.process_time()
+            for _ in range(VERDICTS):
+                answer = service.handle(
+                    "trio/heal/judge", params | {"reply": reply | {"tools": tools}}
+                )
+                assert answer == {"finish": None}, answer
+            costs.append((time.process_time() - start) * 1000 / VERDICTS)
+        print(f"{dialect:20}", *(f"{cost:12.2f}" for cost in costs))
+
+
 async def latency() -> None:
     """From the gateway's write to the TextDelta, through the real runtime. Arms alternate."""
     arms = {"no rule": [], "matched": [HealRule("*")]}
@@ -91,4 +120,5 @@ async def latency() -> None:
 if __name__ == "__main__":
     throughput()
     growth()
+    verdicts()
     trio.run(latency)

@@ -10,6 +10,7 @@ import socket
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Literal
@@ -22,8 +23,8 @@ OWN_HEADERS = {"host", "connection", "content-length", "transfer-encoding", "acc
 
 
 def healed(inbox: Inbox) -> Iterator[bytes]:
-    """The body with any missing ending. The healer has no clock, so the time is kept here."""
-    healer = Healer()
+    """The body, repaired if need be. The healer has no clock, so the time is kept here."""
+    healer = Healer(salt=uuid.uuid4().hex)
     mark, deadline = None, 0.0
     item: bytes | Literal["eof", "reset", "stall"]
     while True:

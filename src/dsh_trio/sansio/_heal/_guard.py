@@ -70,7 +70,9 @@ class Assembled(msgspec.Struct, rename="camel"):
 def judge_reply(reply: Assembled, body: Transcript) -> Finish | None:
     """The ending to put in place of the reply's own, or None to let that stand."""
     wire, failure = body.reader, reply.finish.failure
-    if failure is not None and failure.code not in UNEXPLAINED:
+    # The runtime goes by any "400" in an error's words. But a request that got an answer was valid.
+    is_misread = failure is not None and failure.code == "INVALID_REQUEST" and wire.content
+    if failure is not None and failure.code not in UNEXPLAINED and not is_misread:
         return None
     if wire.error is not None:
         return _gateway_error(wire.error, failure, mid_answer=bool(wire.content))

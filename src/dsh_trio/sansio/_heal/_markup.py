@@ -12,6 +12,7 @@ _FORMS = (
     rf'<(?:{_BAR}{{1,2}}DSML{_BAR}{{1,2}} ?|\w{{1,20}}:)?invoke name="{_NAME}',  # DeepSeek, Claude
     rf"<{_BAR}tool{_GAP}call{_GAP}begin{_BAR}>(?:function<{_BAR}tool{_GAP}sep{_BAR}>)?{_NAME}",
     rf"<(?:tool_calls?|function_call|\|python_tag\||\|tool_call\|)>{_JSON_NAME}",  # Hermes, Llama
+    rf'<tool_call>\s{{0,40}}\{{"arguments":[^<]*"name": ?"{_NAME}',
     rf"<function={_NAME}",  # Qwen Coder
     rf"<tool_call>\s{{0,40}}{_NAME}\s{{0,40}}(?:<arg_key>|</tool_call>)",  # GLM
     rf"<\|tool_call_begin\|>\s{{0,40}}(?:functions\.)?{_NAME}",  # Kimi

@@ -1,0 +1,283 @@
+"""The guard's verdict and the healer's repairs, on bytes alone."""
+
+import json
+from base64 import b64encode
+from dataclasses import replace
+
+import pytest
+
+from dsh_trio.sansio import Healer, HealService
+from dsh_trio.testing import Call, Reply, render
+from tests.heal_cases import CHAT, DIALECTS, MESSAGES, RESPONSES, heal
+
+TOOLS = {"stock": True, "now": False}
+BOLTS, NUTS = '{"item": "bolts"}', '{"item": "nuts"}'
+DONE = b"data: [DONE]\n\n"
+each_dialect = pytest.mark.parametrize("dialect", DIALECTS)
+
+
+def verdict(body, text="", calls=(), kind="stop", failure=None, **more):
+    """What the guard puts in place of the ending: None, `max-tokens`, or `CODE: message`."""
+    calls = [
+        {"id": f"id{n}", "name": "stock", "arguments": arguments, "streamed": arguments}
+        for n, arguments in enumerate(calls)
+    ]
+    finish = {"kind": "error" if failure else kind, "failure": failure}
+    reply = {"finish": finish, "text": text, "calls": calls, "tools": TOOLS, **more}
+    params = {"stream": "1", "offset": 0, "data": b64encode(body).decode(), "reply": reply}
+    match HealService().handle("trio/heal/judge", params)["finish"]:
+        case {"failure": {"code": code, "message": message}}:
+            return f"{code}: {message}"
+        case other:
+            return other and other["kind"]
+
+
+def body_of(reply, dialect):
+    return b"".join(render(reply, dialect))
+
+
+def event(kind, **fields):
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()
+
+
+def chunk(reason=None, **delta):
+    return (
+        f"data: {json.dumps({'choices': [{'delta': delta, 'finish_reason': reason}]})}\n\n".encode()
+    )
+
+
+def fragment(arguments, name=None, **identity):
+    return chunk(tool_calls=[{**identity, "function": {"name": name, "arguments": arguments}}])
+
+
+def calls_in(body):
+    """Each call's arguments in a chat stream, joined as a client does: by index, then by id."""
+    calls, keys = {}, {}
+    for line in body.splitlines():
+        if line.startswith(b"data: {"):
+            for call in json.loads(line[6:])["choices"][0]["delta"].get("tool_calls", ()):
+                key = keys.get(call.get("index")) or call["id"]
+                keys[call.get("index")] = key if call.get("index") is not None else None
+                calls[key] = calls.get(key, "") + call["function"]["arguments"]
+    return list(calls.values())
+
+
+@pytest.mark.parametrize(
+    "markup",
+    [
+        '<\uff5cDSML\uff5ctool_calls>\n<\uff5cDSML\uff5cinvoke name="stock">',
+        "<\uff5ctool\u2581call\u2581begin\uff5c>function<\uff5ctool\u2581sep\uff5c>stock\n{}",
+        '<function_calls><invoke name="stock">',
+        '<tool_call>\n{"name": "stock", "arguments": {}}\n</tool_call>',
+        '<tool_call>\n{"arguments": {"item": "bolts"}, "name": "stock"}\n</tool_call>',
+        "<tool_call>\n<function=stock>\n</function>",
+        "<tool_call>stock\n<arg_key>item</arg_key>",
+        "<|tool_call_begin|>functions.stock:0",
+        "<|channel|>commentary to=functions.stock <|constrain|>json",
+        '[TOOL_CALLS][{"name": "stock", "arguments": {}}]',
+        "[TOOL_CALLS]stock[ARGS]{}",
+        '<|python_tag|>{"name": "stock", "parameters": {}}',
+        "<|tool_call>call:stock{}",
+    ],
+)
+def test_markup_is_refused_only_outside_code_and_for_an_offered_tool(markup):
+    def judged(text):
+        return verdict(body_of(Reply(text), CHAT), text)
+
+    assert 'a call of "stock" as text' in judged(f"Let me look.\n{markup}")
+    assert judged(f"```\ncode\n```\n{markup}") is not None
+    assert judged(f"Like this:\n```xml\n{markup}\n```\nSee?") is None
+    assert judged(f"Like `{markup.replace(chr(10), '')}`.") is None
+    assert judged(markup.replace("stock", "stocking")) is None
+
+
+def test_a_bare_json_call_is_refused_only_if_it_starts_the_reply():
+    call = '{"name": "stock", "arguments": {}}'
+    assert "as text" in verdict(b"", call)
+    assert verdict(b"", f"Send {call}") is None
+    assert verdict(b"", '{"name": "stock", "price": 3}') is None
+
+
+@each_dialect
+def test_a_tool_gets_only_the_arguments_in_the_bytes(dialect):
+    body = body_of(Reply(calls=[Call("stock", BOLTS)]), dialect)
+    assert verdict(body, calls=['{"item":"bolts"}']) is None
+    for assembled in ["{}"], [NUTS], [], [BOLTS, BOLTS]:
+        assert verdict(body, "Text.", assembled).startswith("EMPTY_RESPONSE")
+
+
+@pytest.mark.parametrize("dialect", [CHAT, RESPONSES])
+def test_no_arguments_do_only_for_a_tool_that_takes_none(dialect):
+    assert verdict(body_of(Reply(calls=[Call("now", "")]), dialect), calls=["{}"]) is None
+    assert "whole JSON" in verdict(body_of(Reply(calls=[Call("stock", "")]), dialect), calls=["{}"])
+
+
+def test_with_no_body_the_deltas_are_judged():
+    assert verdict(b"", calls=[BOLTS]) is None
+    assert "whole JSON" in verdict(b"", calls=[BOLTS[:-1]])
+    assert "no answer" in verdict(b"", " \n")
+    assert "no call arrived" in verdict(b"", "Let me look.", kind="tool-calls")
+
+
+@each_dialect
+def test_a_call_cut_by_the_token_limit_is_not_refused(dialect):
+    cut = Reply(calls=[Call("stock", BOLTS[:-1])])
+    assert verdict(body_of(cut, dialect), calls=["{}"], atLimit=True) == "max-tokens"
+    honest = body_of(replace(cut, stop_reason="max_tokens"), dialect)
+    assert verdict(honest, calls=["{}"], kind="max-tokens") is None
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (b'{\n\n  "error": {\n\n "message": "No\\u001b[2J key"}}', 'GATEWAY_ERROR: * "No [2J key"'),
+        (b'{"detail": "No such model"}', 'GATEWAY_ERROR: * "No such model"'),
+        (b"<style>p {}</style><p>Sign&nbsp;in</p>", 'GATEWAY_ERROR: * "Sign in"'),
+        (b"upstream connect error", 'GATEWAY_ERROR: * "upstream connect error"'),
+        (b'data: {"error": {"code": 503, "message": "Full"}}\n\n', 'SERVER: * "Full"'),
+        (chunk(content="a") + b'data: {"error": "Lost"}', 'SERVER: * "Lost"'),
+        ("错".encode() * 9000, f'GATEWAY_ERROR: * "{"错" * 500}..."'),
+    ],
+    ids=lambda value: ascii(value[:20]),
+)
+def test_an_error_in_a_200_is_quoted_and_retried_only_if_it_may_pass(body, expected):
+    failure = {"code": "STREAM_CLOSED", "message": "It ended."}
+    expected = expected.replace("*", "The gateway sent an error with status 200:")
+    assert verdict(body, failure=failure) == expected
+
+
+def test_an_error_in_mid_answer_is_no_invalid_request():
+    error = b'data: {"error": {"message": "TransferEncodingError: 400"}}\n\n'
+    failure = {"code": "INVALID_REQUEST", "message": "TransferEncodingError: 400"}
+    assert verdict(chunk(content="a") + error, failure=failure).startswith("SERVER")
+    assert verdict(error, failure=failure) is None
+
+
+def test_a_refusal_is_an_error_in_the_models_words():
+    body = chunk(refusal="I cannot.") + chunk("stop") + DONE
+    assert verdict(body) == 'STOPPED_EARLY: The model sent a refusal: "I cannot."'
+
+
+def test_a_body_with_a_hole_gets_no_verdict():
+    reply = {"finish": {"kind": "stop"}, "text": "Hi."}
+    params = {"stream": "1", "offset": 5, "data": "", "reply": reply}
+    assert HealService().handle("trio/heal/judge", params) is None
+
+
+def test_keep_alives_are_no_progress():
+    service, offset, marks = HealService(), 0, set()
+    opening = body_of(Reply("Hi", ending="open"), MESSAGES)
+    empty = event("content_block_delta", index=0, delta={"type": "text_delta", "text": ""})
+    for data in opening, b": ping\n", event("ping"), b"\n" + b" " * 2000 + b"\n", empty:
+        params = {"stream": "1", "offset": offset, "data": b64encode(data).decode()}
+        marks.add(service.handle("trio/heal/watch", params)["progress"])
+        offset += len(data)
+    assert len(marks) == 1
+
+
+A, B = {"id": "a", "name": "stock"}, {"id": "b", "name": "stock"}
+HEAD, TAIL = BOLTS[:9], BOLTS[9:]
+
+
+@pytest.mark.parametrize(
+    ("fragments", "expected"),
+    [
+        ([fragment(HEAD, **A), fragment(TAIL), fragment(NUTS, **B)], [BOLTS, NUTS]),
+        ([fragment(HEAD, index=0, **A), fragment(TAIL, index=1)], [BOLTS]),
+        ([fragment(BOLTS, "stock", index=0), fragment(NUTS, "stock", index=0)], [BOLTS, NUTS]),
+        ([fragment(BOLTS, index=0, **A), fragment(BOLTS, index=1, **A)], [BOLTS]),
+        ([fragment(BOLTS, "stock", index=0), fragment(BOLTS, "stock", index=1)], [BOLTS, BOLTS]),
+        ([chunk(function_call={"name": "stock", "arguments": BOLTS})], [BOLTS]),
+        ([fragment("", index=0, **A), fragment("", index=0, **B), fragment(NUTS, index=0)], None),
+        ([fragment(HEAD, **A), fragment("{", **B), fragment(TAIL), fragment("}")], None),
+    ],
+    ids=["no-index", "wrong-index", "no-id", "sent-twice", "twins", "old-form", "either", "woven"],
+)
+def test_calls_are_told_apart_or_refused(fragments, expected):
+    body = b"".join([*fragments, chunk("tool_calls"), DONE])
+    output, ending = heal([body])
+    if expected is None:
+        assert (output, ending.healed) == (body, False)
+        assert "id or index" in verdict(body, calls=[NUTS])
+    else:
+        assert (calls_in(output), ending.repairs) == (expected, ("call-identity",))
+        assert verdict(output, calls=expected) is None
+
+
+@pytest.mark.parametrize(
+    "fragments",
+    [
+        [fragment(HEAD, index=0, **A), fragment(TAIL, index=0, **A), fragment("", index=0, **A)],
+        [fragment(HEAD, index=0, **A), fragment(TAIL, index=0, id="fresh")],
+        [fragment(HEAD, **A), fragment(TAIL, id="a")],
+    ],
+    ids=["name-on-each", "id-for-each", "id-only"],
+)
+def test_harmless_habits_are_neither_refused_nor_changed(fragments):
+    body = b"".join([*fragments, chunk("stop"), DONE])
+    assert (heal([body])[0], verdict(body, calls=[BOLTS])) == (body, None)
+
+
+def test_new_ids_follow_the_salt():
+    def healed(salt):
+        healer = Healer(salt=salt)
+        body = body_of(Reply(calls=[Call("now")], damage="missing-id"), CHAT)
+        return healer.feed(body) + healer.end("eof").tail
+
+    assert healed("a") == healed("a") != healed("b")
+
+
+def test_responses_without_indexes_as_llama_cpp_sends_them():
+    call = {"type": "function_call", "call_id": "fc_1", "name": "stock", "arguments": ""}
+    message = {"type": "message", "id": "msg_1", "content": []}
+    done = [
+        message | {"content": [{"type": "output_text", "text": "Look."}]},
+        call | {"arguments": BOLTS},
+    ]
+    body = b"".join(
+        [
+            event("response.created", response={"id": "r"}),
+            event("response.output_item.added", item=message),
+            event("response.output_text.delta", item_id="msg_1", delta="Look."),
+            event("response.output_item.added", item=call),
+            event("response.function_call_arguments.delta", item_id="fc_1", delta=BOLTS),
+            *(event("response.output_item.done", item=item) for item in done),
+            event("response.completed", response={"status": "completed", "output": done}),
+        ]
+    )
+    assert (heal([body])[0], verdict(body, "Look.", [BOLTS])) == (body, None)
+
+
+def test_a_gateways_own_repair_of_cut_arguments_is_refused():
+    body = body_of(Reply(calls=[Call("stock", "@")]), RESPONSES)
+    body = body.replace(b'"delta":"@"', b'"delta":"{\\"it"').replace(b'"@"', b'"{}"')
+    assert verdict(body, calls=["{}"]).startswith("EMPTY_RESPONSE")
+
+
+def test_arguments_that_follow_their_blocks_end_are_put_back():
+    *start, arguments, stop, reason, end = render(Reply(calls=[Call("stock", BOLTS)]), MESSAGES)
+    body = b"".join([*start, stop, arguments, reason, end])
+    assert "does not read it" in verdict(body, calls=["{}"])
+    assert heal([body])[0] == b"".join([*start, arguments, stop, reason, end])
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        event("response.output_item.done", output_index=1, item={"type": "reasoning"}),
+        event("response.output_item.done", output_index=1, item={"type": "web_search_call"}),
+        event("response.cancelled"),
+    ],
+    ids=["reasoning", "server-tool", "cancelled"],
+)
+@pytest.mark.parametrize("ending", ["closed", "stop-reason"])
+def test_no_trust_accepts_a_reply_that_ends_on_the_way_to_an_answer(last, ending):
+    chunks = [body_of(Reply("Let me check.", ending=ending), RESPONSES), last]
+    assert heal(chunks, trust="open-text")[1].code == "unfinished"
+
+
+@pytest.mark.parametrize("how", ["reset", "stall"])
+@each_dialect
+def test_late_content_needs_a_clean_end(dialect, how):
+    chunks = render(Reply(["One, ", "two."], damage="late-content"), dialect)
+    assert heal(chunks, how, "open-text")[1].code == how
