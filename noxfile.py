@@ -66,7 +66,7 @@ def soak(session):
 @nox.session
 def replies(session):
     """2,000 generated conversations of damaged replies, on the real runtime."""
-    session.install("-e", ".[testing]", "pytest-timeout")
+    session.install("-e", ".[testing]", *group("test"))
     test = "tests/integration/test_damaged_conversations.py"
     session.run("pytest", test, *session.posargs, env={"CONVERSATIONS": "2000"})
 
