@@ -130,12 +130,12 @@ async def test_the_cases_on_older_runtimes(gateway, options_for, version):
             await harness.run(cases[0].id)
 
 
-async def test_silence_mid_answer_is_left_to_the_runtimes_timeout(gateway, options_on):
+async def test_silence_mid_answer_is_never_healed(gateway, options_on):
     silent = {case.dialect: case for case in CASES if case.number == 14}
     gateway.script = lambda request: RawStream(silent[request.dialect].chunks, "stall")
 
     async def check(route):
-        options = options_on(route, streamIdleTimeoutMs=STALL_GRACE * 1000 + 500)
+        options = options_on(route) | {"stall_timeout": STALL_GRACE + 0.5}
         async with open_harness(**options, heal=[HealRule("*", trust="open-text")]) as harness:
             with pytest.raises(TurnError) as caught:
                 await harness.run("Hi")
