@@ -41,7 +41,7 @@ def is_generating(llama):
 
 
 def log_entry(day):
-    """About 130 tokens."""
+    """About 130 tokens, so that sixty would overflow the window."""
     readings = (f"At {hour} o'clock the tide stood at {day + hour} feet." for hour in range(1, 8))
     return f"Log of day {day}. {' '.join(readings)} Say in one sentence what the tide did."
 
@@ -95,7 +95,8 @@ async def test_a_model_that_the_gateway_lacks_is_named(start, litellm):
 
 async def test_sixty_turns_compact_and_keep_answering(start, llama):
     compactions = 0
-    async with start(llama, "openai-completions") as harness:
+    model = Model(MODEL, context_window=WINDOW, max_tokens=256)  # This limits the summary.
+    async with start(llama, "openai-completions", model, max_tokens=12) as harness:
         session = harness.session()
         for day in range(60):
             result = await session.run(log_entry(day))
