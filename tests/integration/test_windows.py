@@ -197,3 +197,13 @@ async def test_a_failed_summary_is_named_and_loses_nothing(start):
         server.summary = "The summary."
         await converse(session, 1, 10)
     assert words(400, "<0>") in server.summarised[-2].user_texts + server.summarised[-1].user_texts
+
+
+async def test_a_patch_can_turn_compaction_off(start, tmp_path):
+    patch = tmp_path / "patch.json"
+    patch.write_text(json.dumps([{"id": "compaction-basic", "config": {"auto": False}}]))
+    server = Server(4096)
+    async with start(server, 4096, profile="sdk-minimal", patches=[patch]) as harness:
+        with pytest.raises(dsh_trio.TurnError, match="4,096-token"):
+            await converse(harness.session(), 5, 1000)
+    assert not server.summarised + server.refused

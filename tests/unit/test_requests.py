@@ -54,6 +54,7 @@ OVERFLOWS = {
     "DashScope": (30720, "Range of input length should be [1, 30720]"),
     "two sizes": (262144, "Input length (265330) exceeds model's maximum context length (262144)."),
     "commas": (25000, "Input too long: model limit 25,000 tokens, requested 30,000 tokens"),
+    "no unit": (None, "A tool's description is over the maximum input length of 1024"),
     "not tokens": (None, "Input too long: limit 65536 bytes"),
 }
 # fmt: on
@@ -109,6 +110,20 @@ def test_the_code_follows_from_the_status_and_the_words(status, words, code):
 def test_the_servers_words_are_found_in_any_body(body):
     verdict = ask(RequestPolicy(), "failed", url=URL, status=503, body=body)
     assert verdict["message"] == f"{URL} answered HTTP 503: No luck"
+
+
+def test_an_echo_of_the_prompt_is_not_taken_for_the_servers_words():
+    prompt = "Why do I get: maximum context length is 2048 tokens?"
+    body = json.dumps({"detail": [{"msg": "Field required", "loc": ["user"], "input": prompt}]})
+    verdict = ask(RequestPolicy(), "failed", url=URL, status=422, body=body)
+    assert verdict["code"] == "INVALID_REQUEST"
+    assert verdict["message"].endswith("Field required at ['user']")
+
+
+def test_the_models_own_words_are_never_an_overflow():
+    message = "The model sent a refusal: 'That exceeds my context window of 2048 tokens.'"
+    verdict = ask(RequestPolicy(), "failed", code="STOPPED_EARLY", message=message, status=200)
+    assert (verdict["code"], verdict["message"]) == ("STOPPED_EARLY", message)
 
 
 def test_a_long_body_is_not_cut_inside_a_key():

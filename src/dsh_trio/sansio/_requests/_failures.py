@@ -12,6 +12,7 @@ from msgspec import Struct
 from ._overflow import is_overflow
 
 OVERFLOW = "CONTEXT_WINDOW_EXCEEDED"
+_MAY_QUOTE_THE_MODEL = ("EMPTY_RESPONSE", "MALFORMED_RESPONSE", "STOPPED_EARLY")
 _MAX_QUOTE = 1000
 _KEY_CHARACTERS = string.ascii_letters + string.digits + "-_.~+/="
 
@@ -42,8 +43,8 @@ class Failure(Struct):
 
     @property
     def text(self) -> str:
-        """All that the server said."""
-        return f"{_words_in(self.body)}\n{self.message}\n{self.body}"
+        """The server's words, without the rest of its body, which may echo the user's prompt."""
+        return _words_in(self.body) or self.message
 
 
 class Verdict(NamedTuple):
@@ -148,7 +149,7 @@ _BY_STATUS = {
 }
 # What Anthropic, LiteLLM, Gemini and DeepSeek say with a status that does not tell.
 _BY_WORDS = {
-    "QUOTA": r"credit balance is too low|budget has been exceeded|budget_exceeded",
+    "QUOTA": r"credit balance is too low|budget has been exceeded",
     "AUTH": r"api key not valid",
     "NOT_FOUND": r"invalid model name|model[ _]not[ _](found|exist)",
 }
@@ -160,7 +161,8 @@ def diagnose(failure: Failure) -> Verdict:
     if failure.status is not None and failure.status >= 300:
         return _http_failure(failure, failure.status)
     # Any other failure came with the reply, and its message has been chosen with more knowledge.
-    code = OVERFLOW if is_overflow(failure.message) else failure.code
+    overflowed = failure.code not in _MAY_QUOTE_THE_MODEL and is_overflow(failure.message)
+    code = OVERFLOW if overflowed else failure.code
     if failure.url and code in (OVERFLOW, "TRANSPORT", "TIMEOUT"):
         return Verdict(code, f"{failure.message} (at {failure.url})")
     return Verdict(code, failure.message)
@@ -219,11 +221,13 @@ def _words_in(body: str) -> str:
         return title[1] if title else body
     while isinstance(found, dict) and "metadata" not in found:  # OpenRouter's has the real cause.
         found = found.get("error") or found.get("message") or found.get("detail")
+    if isinstance(found, list) and all(isinstance(each, dict) and "msg" in each for each in found):
+        return "; ".join(f"{each['msg']} at {each.get('loc')}" for each in found)  # FastAPI's
     return found if isinstance(found, str) else body
 
 
 def _quote(text: str) -> str:
-    """One line. It is cut between words, since half of a key would escape redaction."""
+    """One line. It is not cut inside a word, since half of a key would escape redaction."""
     line = " ".join(text.split())
     if len(line) <= _MAX_QUOTE:
         return line

@@ -24,6 +24,7 @@ _WORDINGS = (
 )
 # A limit on tokens per minute is often worded alike, and passes by waiting.
 _RATE = r"rate.?limit|per min|too many requests|throttl"
+_OF_TOKENS = r"token|context|n_ctx|model.len|range of input|of the messages"
 _WINDOWS = (
     rf"{_N} maximum",
     rf"exceed context limit: \d+ \+ \d+ > {_N}",
@@ -45,7 +46,8 @@ def is_overflow(text: str) -> bool:
 
 def stated_window(text: str) -> int | None:
     """The window that an overflow error names, in tokens."""
-    if not is_overflow(text) or re.search(r"\d (bytes|char)", text, re.IGNORECASE):
+    # A wrong window would hold back every later request, so the number must be of tokens.
+    if not (is_overflow(text) and re.search(_OF_TOKENS, text, re.IGNORECASE)):
         return None
     for pattern in _WINDOWS:
         if match := re.search(pattern, text, re.IGNORECASE):
