@@ -111,3 +111,19 @@ def test_a_patch_file_that_is_not_yaml_gives_one_line(web):
     [line] = done.stderr.splitlines()
     assert str(web.patch) in line
     assert "(2:" in line
+
+
+def test_the_key_saved_on_the_models_page_is_used(web, browser, gateway, tmp_path):
+    web.use_third_party_route(model="scripted")
+    saved = web.home / ".credentials.yaml"
+    saved.write_text("version: 1\nrefs:\n  DEEPSEEK_API_KEY: sk-saved\n")
+    saved.chmod(0o600)
+    (tmp_path / "workspace/.env").write_text(
+        "PYTHONPATH=src\nANTHROPIC_CUSTOM_HEADERS=x-api-key: no"
+    )
+    web.start()
+    web.visit(browser)
+    web.open_workspace()
+    web.send("hello")
+    until(lambda: web.requests_for("hello"))
+    assert {request.headers["x-api-key"] for request in gateway.requests} == {"sk-saved"}
