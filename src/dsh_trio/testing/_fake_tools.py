@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 BUILT_IN = frozenset(
     "bash create_goal edit exit_plan_mode get_goal glob grep interrupt_agent job_kill job_list "  # noqa: SIM905
     "job_output list_agents read read_image send_message skill subagent subagent_fork todo_write "
-    "update_goal web_fetch web_search workflow working_directory write".split()
+    "update_goal web_fetch workflow working_directory write".split()
 )
 _MAX_PARALLEL = 10
 
