@@ -124,7 +124,7 @@ async def test_no_damaged_reply_becomes_an_action_an_answer_or_history(
 
     def script(request):
         gateway.requests.clear()
-        conversation = conversations[int(request.prompt[1:])]
+        conversation = conversations[int(request.user_texts[0][1:])]
         meant = {well_formed(reply.text) for reply in conversation.sent if is_usable(reply)}
         for text in request.assistant_texts:
             assert any(text in whole or text == whole.replace("\ufffd", "") for whole in meant), (

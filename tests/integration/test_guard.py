@@ -147,7 +147,7 @@ async def test_keep_alives_end_at_the_stall_timeout(gateway, options, tmp_path):
 
 async def test_a_subagents_reply_and_a_summary_are_judged(gateway, options):
     blank = Reply(damage="only-reasoning")
-    summaries = iter([Reply("Let me look.", calls=[Call("read")]), "A summary."])
+    summaries = iter([blank, Reply("Let me look.", calls=[Call("read")]), "A summary."])
     children = iter([blank, "The child's answer."])
 
     def script(request):

@@ -112,6 +112,13 @@ def test_no_arguments_do_only_for_a_tool_that_takes_none(dialect):
     assert "whole JSON" in verdict(body_of(Reply(calls=[Call("stock", "")]), dialect), calls=["{}"])
 
 
+@each_dialect
+def test_white_space_may_be_trimmed_but_not_dropped(dialect):
+    reply = Reply(["Line.", "\n"])
+    assert verdict(body_of(reply, dialect), "Line.") is None
+    assert "not read" in verdict(body_of(replace(reply, damage="late-content"), dialect), "Line.")
+
+
 def test_with_no_body_the_deltas_are_judged():
     assert verdict(b"", calls=[BOLTS]) is None
     assert "whole JSON" in verdict(b"", calls=[BOLTS[:-1]])
@@ -132,7 +139,7 @@ def test_a_call_cut_by_the_token_limit_is_not_refused(dialect):
     [
         (b'{\n\n  "error": {\n\n "message": "No\\u001b[2J key"}}', 'GATEWAY_ERROR: * "No [2J key"'),
         (b'{"detail": "No such model"}', 'GATEWAY_ERROR: * "No such model"'),
-        (b"<style>p {}</style><p>Sign&nbsp;in</p>", 'GATEWAY_ERROR: * "Sign in"'),
+        (b"<style>p {font-weight: 500}</style><p>Sign&nbsp;in</p>", 'GATEWAY_ERROR: * "Sign in"'),
         (b"upstream connect error", 'GATEWAY_ERROR: * "upstream connect error"'),
         (b'data: {"error": {"code": 503, "message": "Full"}}\n\n', 'SERVER: * "Full"'),
         (chunk(content="a") + b'data: {"error": "Lost"}', 'SERVER: * "Lost"'),
@@ -210,8 +217,9 @@ def test_calls_are_told_apart_or_refused(fragments, expected):
         [fragment(HEAD, index=0, **A), fragment(TAIL, index=0, **A), fragment("", index=0, **A)],
         [fragment(HEAD, index=0, **A), fragment(TAIL, index=0, id="fresh")],
         [fragment(HEAD, **A), fragment(TAIL, id="a")],
+        [fragment(BOLTS, index=0, **A).replace(b'[{"delta"', b'[{"index": 1, "delta"')],
     ],
-    ids=["name-on-each", "id-for-each", "id-only"],
+    ids=["name-on-each", "id-for-each", "id-only", "second-choice"],
 )
 def test_harmless_habits_are_neither_refused_nor_changed(fragments):
     body = b"".join([*fragments, chunk("stop"), DONE])

@@ -7,12 +7,9 @@ import { PROGRESS, scoped } from './heal-streams.mjs'
 
 const WATCH_INTERVAL_MS = 100
 const GRACE_MS = 2000
-const SUMMARY_TRIES = 3
-const REFUSED = 'EMPTY_RESPONSE'
 
 export function installGuard(ctx, peer, { stallTimeoutMs = 300_000 }) {
   const calls = new AsyncLocalStorage()
-  const retries = new WeakSet()
   let outermost
   let unwrap = () => {}
 
@@ -30,29 +27,12 @@ export function installGuard(ctx, peer, { stallTimeoutMs = 300_000 }) {
   }
   ctx.effect(() => () => unwrap())
 
-  /** The runtime asks again for an agent's reply, but not for a summary. Nobody reads that live. */
-  async function* retried(options, first) {
-    let chunks = await Array.fromAsync(first)
-    const usage = chunks.filter(({ type }) => type === 'usage')
-    for (let tries = 1; tries < SUMMARY_TRIES; tries++) {
-      if (chunks.at(-1)?.reason?.failure?.code !== REFUSED) break
-      const again = { ...options }
-      retries.add(again)
-      chunks = await Array.fromAsync(ctx.llm.stream(again))
-    }
-    // Each try has been through the outer listeners as a call of its own, with its own usage.
-    yield* usage
-    yield* chunks.filter(({ type }) => type !== 'usage')
-  }
-
   ctx.on(
     'llm/stream',
     (options, next) => {
       if (globalThis.fetch !== outermost) wrapFetch()
       const call = new GuardedCall(peer, options, stallTimeoutMs)
-      const chunks = call.guard(scoped(calls, call, next))
-      const isSummary = options.purpose === 'compaction' && !retries.has(options)
-      return isSummary ? retried(options, chunks) : chunks
+      return call.guard(scoped(calls, call, next))
     },
     { global: true },
   )

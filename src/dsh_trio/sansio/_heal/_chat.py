@@ -87,31 +87,30 @@ class ChatReader(Reader):
                 self.note_junk()
             return
         before = self.content
-        for choice in choices:
-            if choice.index:
-                self.note_fault("disordered")
-                continue
-            if choice.error:
-                self.note_error(choice.error)
-            delta = choice.delta
-            if choice.message is not None and not self.content:
-                delta = self._prefer_message(delta, choice.message)
-            if delta is not None:
-                if delta.reasoning_content or delta.reasoning or delta.reasoning_text:
-                    self.content += 1
-                    self.current = _REASONING
-                if text := delta.content or delta.refusal:
-                    self.content += 1
-                    self.current = _TEXT
-                    self.note_text(text)
-                    if delta.refusal:
-                        self.is_refusal = True
-                if delta.tool_calls:
-                    self._read_calls(delta.tool_calls)
-                elif delta.function_call:
-                    self._read_old_call(delta.function_call)
-            if choice.finish_reason:
-                self._read_finish_reason(choice.finish_reason, delta)
+        choice = choices[0]  # Clients read no other.
+        if choice.index or len(choices) > 1:
+            self.note_fault("disordered")
+        if choice.error:
+            self.note_error(choice.error)
+        delta = choice.delta
+        if choice.message is not None and not self.content:
+            delta = self._prefer_message(delta, choice.message)
+        if delta is not None:
+            if delta.reasoning_content or delta.reasoning or delta.reasoning_text:
+                self.content += 1
+                self.current = _REASONING
+            if text := delta.content or delta.refusal:
+                self.content += 1
+                self.current = _TEXT
+                self.note_text(text)
+                if delta.refusal:
+                    self.is_refusal = True
+            if delta.tool_calls:
+                self._read_calls(delta.tool_calls)
+            elif delta.function_call:
+                self._read_old_call(delta.function_call)
+        if choice.finish_reason:
+            self._read_finish_reason(choice.finish_reason, delta)
         if event.usage and not self._usage_rides_on_choices:
             # Some gateways count on every chunk. Only a first count, on an empty one, is a trailer.
             self._usage_rides_on_choices = True

@@ -84,7 +84,7 @@ def judge_reply(reply: Assembled, body: Transcript) -> Finish | None:
         return _explain(reply, wire)
 
     is_cut = reply.finish.kind == "max-tokens" or reply.at_limit or wire.is_cut_short()
-    if body.is_stream and (wire.lost_an_event or _is_shorter(reply.text, "".join(wire.texts))):
+    if body.is_stream and (wire.lost_an_event or _lacks_text(reply.text, wire)):
         return _refuse(_DROPPED)
     if is_cut:  # The runtime then runs none of the calls.
         return None if reply.finish.kind == "max-tokens" else Finish("max-tokens")
@@ -104,20 +104,23 @@ def _gateway_error(error: bytes, failure: Failure | None, mid_answer: bool) -> F
     words = words_of(error)
     if failure is not None and failure.code == "TRANSPORT" and words in failure.message:
         return None
-    may_pass = mid_answer or re.search(_PASSING_TROUBLE, error.decode(errors="replace"))
+    # JSON may have a status beside its message, but a page's markup says nothing.
+    said = words if error.startswith(b"<") else error.decode(errors="replace")
+    may_pass = mid_answer or re.search(_PASSING_TROUBLE, said)
     message = f"The gateway sent an error with status 200: {quote(words)}"
     return _fail("SERVER" if may_pass else "GATEWAY_ERROR", message)
 
 
 def _not_a_stream(body: Transcript) -> Finish | None:
+    head = bytes(body.head)
     if answer := body.document():
-        words = "".join(answer.reader.texts).strip() or words_of(body.head)
+        words = "".join(answer.reader.texts).strip() or words_of(head)
         message = f"{_PLAIN_JSON} {quote(words)}"
         return _fail("MALFORMED_RESPONSE", message)
-    first = parse_frame(body.head)
+    first = parse_frame(head)
     if not first.junk or first.data is not None or first.event:
         return None  # Empty, cut in its first frame, or a stream of some other dialect.
-    return _gateway_error(body.head, None, mid_answer=False)
+    return _gateway_error(head, None, mid_answer=False)
 
 
 def _stopped_early(wire: Reader) -> Finish:
@@ -199,13 +202,14 @@ def _are_distinct(ids: list[str] | list[str | None]) -> bool:
     return all(ids) and len(set(ids)) == len(ids)
 
 
-def _is_shorter(text: str, sent: str) -> bool:
-    """White space aside, which gateways trim between a delta and a summary."""
-    return text != sent and _size(text) < _size(sent)
-
-
-def _size(text: str) -> int:
-    return len(_well_formed("".join(text.split())))
+def _lacks_text(text: str, wire: Reader) -> bool:
+    sent = "".join(wire.texts)
+    if text == sent:
+        return False
+    if not (wire.repairs or wire.has_late_content):
+        # In a stream that is in order, a gateway may trim the text that it repeats at the end.
+        text, sent = "".join(text.split()), "".join(sent.split())
+    return len(_well_formed(text)) < len(_well_formed(sent))
 
 
 def _are_equal(meant: dict[str, Any], given: dict[str, Any] | None) -> bool:

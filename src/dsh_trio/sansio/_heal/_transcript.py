@@ -5,7 +5,7 @@ from ._document import stream_of
 from ._reader import Reader
 from ._sse import FrameBuffer, parse_frame, split_frames
 
-_MAX_HEAD_BYTES = 1 << 20
+_MAX_HEAD_BYTES = 64 << 20
 _KEEP_ALIVE_BYTES = 1024
 
 
@@ -13,7 +13,7 @@ class Transcript:
     def __init__(self) -> None:
         self.reader: Reader = UnknownDialect(keep_text=True)
         self.received = 0
-        self.head = b""
+        self.head = bytearray()
         """The start of the body, for as long as it shows no dialect."""
         self._buffer = FrameBuffer()
 
@@ -41,7 +41,7 @@ class Transcript:
             reader.edit = None
         self.reader = reader
         if not self.is_stream and len(self.head) < _MAX_HEAD_BYTES:
-            self.head = (self.head + data).lstrip()
+            self.head += data if self.head else data.lstrip()
 
     def end(self) -> None:
         """Read a last frame that lacks its blank line, unless it is only a part of one."""
@@ -51,7 +51,7 @@ class Transcript:
 
     def document(self) -> "Transcript | None":
         """The answer, if the body is a whole one in plain JSON."""
-        if (stream := stream_of(self.head)) is None:
+        if (stream := stream_of(bytes(self.head))) is None:
             return None
         answer = Transcript()
         answer.feed(stream)
