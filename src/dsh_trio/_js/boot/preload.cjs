@@ -82,13 +82,9 @@ function labelMcpStderr() {
     const name = options?.env?.DSH_TRIO_MCP_NAME
     if (!name || options.stdio?.[2] !== 'inherit') return spawn(...args)
     const child = spawn(command, words, { ...options, stdio: options.stdio.with(2, 'pipe') })
-    let atLineStart = true
-    const label = `[mcp-${name}] `
-    child.stderr?.setEncoding('utf8').on('data', (text) => {
-      process.stderr.write((atLineStart ? label : '') + text.replace(/\n(?!$)/g, `\n${label}`))
-      atLineStart = text.endsWith('\n')
-    })
-    child.stderr?.on('end', () => atLineStart || process.stderr.write('\n'))
+    // Whole lines only, or another server's output could land in the middle of a secret.
+    const lines = child.stderr && require('node:readline').createInterface({ input: child.stderr })
+    lines?.on('line', (line) => process.stderr.write(`[mcp-${name}] ${line}\n`))
     return child
   }
 }
