@@ -132,9 +132,8 @@ async def answers(world, session):
     ]
     assert await world.run(session, ["One.", "Two."]) == "Grüße \U0001f600"
     assert await world.run(session, "More.") == "Cut"
-    world.model.script = [Reply(stop_reason="max_tokens"), Reply(reasoning="Only thought.")]
-    for _ in range(2):
-        assert await world.run(session, "Say nothing.") == ""
+    world.model.script = [Reply(stop_reason="max_tokens")]
+    assert await world.run(session, "Say nothing.") == ""
     world.note(await session.get_working_directory())
 
 
@@ -147,13 +146,17 @@ async def failures(world, session):
         (HttpError(404), "NOT_FOUND"),
         (HttpError(422), "INVALID_REQUEST"),
         (HttpError(429, headers={"Retry-After": "11"}), "RATE_LIMIT"),
-        (Call("add", '{"a'), "MALFORMED_RESPONSE"),
-        (Call("add", "[]"), "MALFORMED_RESPONSE"),
     ):
         world.model.script = [answer]
         assert await world.run(session, "Fail.") == code
     world.model.script = []
     assert await world.run(session, "Run out.") == "INVALID_REQUEST"
+
+
+async def refusals(world, session):
+    for refused in Reply(reasoning="Only thought."), Call("add", '{"a'), Call("add", "[]"):
+        world.model.script = [refused, "At last."]
+        assert await world.run(session, "Try.") == "At last."
 
 
 async def retries(world, session):
@@ -364,6 +367,7 @@ SCENARIOS = {
     True: [
         answers,
         failures,
+        refusals,
         retries,
         tools,
         structured_output,

@@ -7,7 +7,7 @@ import uuid
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ._fake_model import FakeRequest, Json, check_content, play, playable, text_block
+from ._fake_model import FakeRequest, Json, check_content, guard, play, playable, text_block
 from ._fake_tools import BUILT_IN, run_calls, tool_result
 from ._fake_work import PAUSE, Aborted, Failure, Work, sleep
 
@@ -199,6 +199,8 @@ class Agent:
             else:
                 self.emit("assistant/attempt", {"stream": []})
             raise
+        if server.is_guarded:
+            guard(reply, content, tools)
         check_content(reply, content)
         usage = {"inputTokens": reply.input_tokens, "outputTokens": reply.output_tokens}
         self._commit(content, {"usage": usage})

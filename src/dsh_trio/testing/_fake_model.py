@@ -7,6 +7,7 @@ from typing import Any
 
 import trio
 
+from ..sansio import HealService
 from ._dialects import encode_json
 from ._fake_work import PAUSE, Failure, Work, sleep, until_set
 from ._request import ModelRequest
@@ -96,6 +97,21 @@ def play(
             yield from until_set(reply.hold)
     if reply.hold and not pieces:
         yield from until_set(reply.hold)
+
+
+def guard(reply: Reply, content: list[Json], tools: list[str]) -> None:
+    """Raises Failure if the real guard refuses the reply."""
+    if not content or reply.stop_reason == "max_tokens":
+        return
+    assembled = {
+        "finish": {"kind": "stop"},
+        "text": "".join(reply.text),
+        "calls": [block for block in content if block["type"] == "tool-call"],
+        "tools": dict.fromkeys(tools, True),
+    }
+    question = {"stream": "", "offset": 0, "data": "", "reply": assembled}
+    if finish := HealService().handle("trio/heal/judge", question)["finish"]:
+        raise Failure(finish["failure"]["code"], finish["failure"]["message"])
 
 
 def check_content(reply: Reply, content: list[Json]) -> None:

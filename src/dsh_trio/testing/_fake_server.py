@@ -37,6 +37,7 @@ class Server(trio.abc.Stream):
         self.model = ""
         self.tools: list[Json] = []
         self.asks_approval = self.asks_before_tool = False
+        self.is_guarded = False
         self._cwd: str | None = None
         self._calls: dict[str, tuple[Agent, int, Json]] = {}
         self._last_token = 0
@@ -212,6 +213,7 @@ class Server(trio.abc.Stream):
         return {}
 
     def _hello(self, params: Json) -> Json:
+        self.is_guarded = True
         self.tools = self._checked(params["tools"])
         self.asks_approval, self.asks_before_tool = params["approve"], params["before_tool"]
         self._methods |= {
