@@ -11,7 +11,7 @@ from dsh_trio.launch import Model, Provider
 from tests.support import eventually
 from tools.model_server import MODEL, WINDOW
 
-pytestmark = pytest.mark.timeout(1800)
+pytestmark = pytest.mark.timeout(3600)  # The server gives way to all other work.
 
 DIALECTS = ["anthropic-messages", "openai-completions", "openai-responses"]
 LONG_ANSWER = "Write a very long story about a lighthouse keeper."
