@@ -1,90 +1,68 @@
-// Tools, approvals and the gate before each tool: asked in the runtime, answered in Python.
-
-const TEXT_OUTPUT = {
-  schema: { type: 'string' },
-  render: (_arguments, text) => [{ type: 'text', text }],
-}
+// Questions that are asked in the runtime and answered in Python, for the run that they belong to.
 
 export class Calls {
-  #ctx
   #transport
+  #turns
   #lastToken = 0
 
-  constructor(ctx, transport, { tools, approve, before_tool: beforeTool }) {
-    this.#ctx = ctx
+  constructor(ctx, transport, turns) {
     this.#transport = transport
-    this.register(ctx, tools)
-    if (approve) this.#forwardApprovals()
-    if (beforeTool) this.#forwardGate()
+    this.#turns = turns
+    this.#forwardApprovals(ctx)
+    this.#forwardGate(ctx)
   }
 
-  /** Register tools in a scope, and return the function that takes them out again. */
-  register(scope, tools) {
-    const taken = tools.find(({ name }) => this.#ctx.tools.get(name))
-    if (taken) throw new Error(`the agent already has a tool named "${taken.name}"`)
-    const disposers = tools.map(({ name, description, parameters, rootOnly }) =>
-      scope.tools.register({
-        name,
-        description,
-        parameters,
-        output: TEXT_OUTPUT,
-        isConcurrencySafe: () => !rootOnly,
-        execute: async (_arguments, exec) => {
-          const { ok, text, concludes } = await this.#ask('tool', exec)
-          if (!ok) throw new Error(text)
-          if (concludes) exec.concludeTurn()
-          return text
-        },
-      }),
-    )
-    return () => Promise.all(disposers.map((dispose) => dispose()))
+  isHooked(kind, agent) {
+    return this.#turns.runOf(agent).hooks.includes(kind)
   }
 
-  #forwardGate() {
-    // First in line, so that no other listener can allow a call without asking.
-    const gate = async (exec, next) => {
-      const { ok, text } = await this.#ask('before_tool', exec)
-      return ok ? next() : { kind: 'deny', reason: text }
-    }
-    this.#ctx.on('tools/pre-execute', gate, { prepend: true })
-  }
-
-  #forwardApprovals() {
-    // An approval names its call but does not carry the arguments.
-    const argumentsByCall = new WeakMap()
-    const remember = (exec, next) => {
-      const session = exec.agent?.session
-      if (session) {
-        if (!argumentsByCall.has(session)) argumentsByCall.set(session, new Map())
-        argumentsByCall.get(session).set(exec.callId, exec.arguments)
-      }
-      return next()
-    }
-    this.#ctx.on('tools/pre-execute', remember, { prepend: true })
-    this.#ctx.on('session/event', (session, event) => {
-      if (event.type === 'step/end') argumentsByCall.delete(session)
-    })
-    this.#ctx.on('approval/request', async ({ agent, toolName, callId, reason, signal }) => {
-      const known = argumentsByCall.get(agent.session)?.get(callId)
-      const { ok } = await this.#ask(
-        'approve',
-        { agent, name: toolName, arguments: known, signal },
-        reason,
-      )
-      return ok ? 'allowed-once' : 'rejected'
-    })
-  }
-
-  async #ask(kind, { agent, name, arguments: values, signal }, reason) {
+  async ask(kind, { agent, callId, name, arguments: values, signal }, details) {
     const token = ++this.#lastToken
+    const run = this.#turns.runOf(agent).id
+    const call = { run, kind, token, sessionId: agent?.id ?? '', callId: callId ?? '', name }
     // As text, so that neither depth nor a lone surrogate can cost the whole frame.
-    const call = { sessionId: agent?.id ?? '', kind, token, name, reason }
     call.arguments = JSON.stringify(values ?? {})
     try {
-      return await this.#transport.request('trio/call', call, signal)
+      return await this.#transport.request('trio/call', { ...call, ...details }, signal)
     } catch (error) {
       this.#transport.notify('trio/abort', { token })
       throw error
     }
+  }
+
+  #forwardGate(ctx) {
+    // First in line, so that no other listener can allow a call without asking.
+    const gate = async (exec, next) => {
+      if (!this.isHooked('before_tool', exec.agent)) return next()
+      const { ok, text } = await this.ask('before_tool', exec)
+      return ok ? next() : { kind: 'deny', reason: text ?? 'the call was refused' }
+    }
+    ctx.on('tools/pre-execute', gate, { prepend: true })
+  }
+
+  #forwardApprovals(ctx) {
+    // An approval names its call but does not carry the arguments.
+    const argumentsByCall = new WeakMap()
+    const remember = ({ agent, callId, arguments: values }, next) => {
+      if (agent && this.isHooked('approve', agent)) {
+        if (!argumentsByCall.has(agent)) argumentsByCall.set(agent, new Map())
+        argumentsByCall.get(agent).set(callId, values)
+      }
+      return next()
+    }
+    ctx.on('tools/pre-execute', remember, { prepend: true })
+    ctx.on('tools/result', ({ agent, callId }) => void argumentsByCall.get(agent)?.delete(callId))
+    ctx.on('approval/request', async ({ agent, toolName: name, callId, reason, signal }, next) => {
+      if (!this.isHooked('approve', agent)) return next()
+      const call = {
+        agent,
+        callId,
+        name,
+        arguments: argumentsByCall.get(agent)?.get(callId),
+        signal,
+      }
+      const { ok } = await this.ask('approve', call, { reason })
+      return ok ? 'allowed-once' : 'rejected'
+    })
   }
 }

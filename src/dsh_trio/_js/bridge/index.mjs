@@ -1,18 +1,29 @@
-// Adds the `trio/` methods to the runtime's stock JSON-RPC server. It only forwards: every
+// Adds the `trio/` methods to the runtime's stock JSON-RPC server. It forwards and enforces: every
 // decision is made in Python. The methods are specified in spec/protocol.md.
 
 import { Calls } from './calls.mjs'
+import { describe, missingPromises } from './capabilities.mjs'
+import { Commands } from './commands.mjs'
+import { deleteSession } from './delete.mjs'
 import { installGuard } from './guard.mjs'
 import { installHeal } from './heal.mjs'
+import { apply as endWithParent } from './lifetime.mjs'
+import { Options } from './options.mjs'
 import { installRequests } from './requests.mjs'
+import { installAfterTool } from './results.mjs'
 import { Runs } from './runs.mjs'
-import { history, list, resume } from './sessions.mjs'
+import { Sessions } from './sessions.mjs'
 import { takeShortcuts } from './shortcuts.mjs'
+import { installSteps } from './steps.mjs'
+import { fork, history, list } from './stored.mjs'
+import { Turns } from './turns.mjs'
+import { watchUsage } from './usage.mjs'
 
 export const name = 'dsh-trio-bridge'
 export const inject = ['agents', 'sessions', 'tools', 'llm']
 
 export async function apply(ctx, config) {
+  endWithParent()
   const { HarnessSdkJsonRpcServer } = await ctx.loader.import('@deepseek-ai/dsh-sdk-jsonrpc-server')
   const { prototype } = HarnessSdkJsonRpcServer
   const stock = prototype.handleRequest
@@ -21,49 +32,78 @@ export async function apply(ctx, config) {
 
   prototype.handleRequest = async function (method, params) {
     if (method === 'trio/hello') {
-      methods = connect(ctx, this, stock, params, config)
-      return { features: await features(ctx, this) }
+      const missing = missingPromises(ctx)
+      const defaults = { id: 0, ...params?.defaults }
+      const parts = install(ctx, this, config, defaults, missing)
+      methods = methodsOf(ctx, this, stock.bind(this), parts)
+      await parts.options.complete(defaults)
+      return { ...(await describe(ctx, this)), missing }
     }
     if (!Object.hasOwn(methods, method)) return stock.call(this, method, params)
-    return inOrder(params.sessionId, () => methods[method](params))
+    const result = await inOrder(params?.sessionId, () => methods[method](params))
+    // Long work gives up its place in the queue once it has started.
+    return result?.later ?? result
   }
   ctx.effect(() => () => {
     prototype.handleRequest = stock
   })
 }
 
-function connect(ctx, server, stock, wishes, config) {
+function install(ctx, server, config, defaults, missing) {
+  const { transport } = server
+  const sessions = new Sessions(ctx, server)
+  const turns = new Turns(ctx, defaults, sessions.isClients)
+  const calls = new Calls(ctx, transport, turns)
+
+  const reportUsage = watchUsage(ctx, transport, turns)
   if (config.shortcuts) takeShortcuts(ctx, server.transport)
   installRequests(ctx, server.transport)
   installHeal(ctx, server.transport)
-  installGuard(ctx, server.transport, config) // last, so that it judges what was healed
-  const runs = new Runs(ctx, server, new Calls(ctx, server.transport, wishes))
+  installGuard(ctx, server.transport, config) // later, so that it judges what was healed
+  reportUsage()
+  installSteps(ctx, turns, calls)
+  installAfterTool(ctx, turns, calls)
+
+  const options = new Options(ctx, server, turns, calls, missing)
+  return { sessions, turns, options, defaults, commands: new Commands(ctx, turns) }
+}
+
+function methodsOf(ctx, server, stock, parts) {
+  const { sessions, options, commands, defaults } = parts
+  const runs = new Runs(ctx, server.transport, parts)
+  const runOf = ({ run }) => (run ? options.complete(run) : defaults)
+  const release = (sessionId) => runs.end({ sessionId, release: true })
+  const thenSave = (method) => async (params) => {
+    const agent = await sessions.open({ sessionId: params.sessionId })
+    const result = await stock(method, params)
+    await sessions.save(agent)
+    return result
+  }
+  // Two at once would each leave a shared image to the other.
+  const deletions = perSessionQueue()
+  const directories = ['session/working-directory/get', 'session/working-directory/set']
   return {
-    'session/prompt': (params) => stock.call(server, 'session/prompt', params),
+    ...(server.getWorkingDirectory && Object.fromEntries(directories.map((m) => [m, thenSave(m)]))),
+    'session/prompt': async (params) => {
+      await runs.expectPrompt(params.sessionId, await runOf(params))
+      return stock('session/prompt', params)
+    },
     'trio/run/begin': (params) => runs.begin(params),
     'trio/run/end': (params) => runs.end(params),
     'trio/steer': (params) => runs.steer(params),
-    'trio/session/create': (params) => runs.create(params),
+    'trio/session/create': async (params) => sessions.save(await sessions.open(params)),
+    'trio/session/resume': async ({ sessionId }) => void (await sessions.resume(sessionId)),
     'trio/session/flush': (params) => runs.flush(params),
-    'trio/session/resume': (params) => resume(ctx, server, params),
+    'trio/session/evict': (params) => runs.evict(params),
     'trio/session/list': () => list(ctx),
     'trio/session/history': (params) => history(ctx, params),
+    'trio/session/fork': (params) => fork(ctx, sessions, options.permissions, params),
+    'trio/session/compact': async (params) =>
+      runs.startCompaction(params.sessionId, await runOf(params)),
+    'trio/session/title': (params) => sessions.setTitle(params),
+    'trio/session/delete': ({ sessionId }) =>
+      deletions('', () => deleteSession(ctx, { sessions, commands, release }, sessionId)),
   }
-}
-
-async function features(ctx, server) {
-  const model = await ctx.llm.resolveModelInfo(server.provider, server.model).catch(() => ({}))
-  const found = {
-    cancel: true,
-    deltas: true,
-    heal: true,
-    tools: true,
-    approvals: ctx.get('approval'),
-    images: ctx.get('attachments') && (model.inputModalities?.includes('image') ?? true),
-    storage: ctx.get('sessionPersistence'),
-    wait: server.wait,
-  }
-  return Object.keys(found).filter((feature) => found[feature])
 }
 
 /** The server runs requests concurrently, but a cancel must not overtake its own prompt. */

@@ -1,186 +1,168 @@
-// What a run needs around its prompt: its tools, live text, steering, stopping and saving.
+// A run from its beginning to its end: prompting, live text, steering, stopping and saving.
+
+import { notFound, unsupported } from './errors.mjs'
+import { admit } from './images.mjs'
+import { BY_USER, drainOf, jobsOf } from './services.mjs'
 
 const LIVE_CHUNKS = new Set(['text-delta', 'reasoning-delta', 'tool-call-delta'])
 const JOB_PATIENCE_MS = 60_000
-// Frozen, or fetch would add a stack to it, with which older runtimes cannot store the turn's end.
-const BY_USER = Object.freeze({ kind: 'user' })
 
 export class Runs {
   #ctx
-  #server
-  #calls
-  /** By root agent: its tools, whose deltas are wanted, its older jobs, whether it is stopping. */
-  #trees = new WeakMap()
+  #transport
+  #sessions
+  #turns
+  #options
+  #commands
 
-  constructor(ctx, server, calls) {
+  constructor(ctx, transport, { sessions, turns, options, commands }) {
     this.#ctx = ctx
-    this.#server = server
-    this.#calls = calls
+    this.#transport = transport
+    this.#sessions = sessions
+    this.#turns = turns
+    this.#options = options
+    this.#commands = commands
 
     ctx.on('agent/assistant-stream', ({ agent, frame: { chunk } }) => {
-      const deltas = this.#treeOf(agent)?.deltas
-      const wanted = deltas === 'tree' || (deltas === 'root' && this.#trees.has(agent))
+      const { run, parent } = turns.of(agent)
+      const wanted = run.deltas === 'tree' || (run.deltas === 'root' && !parent)
       if (!wanted || !LIVE_CHUNKS.has(chunk?.type)) return
       const event = { type: 'assistant/chunk', data: { chunk } }
-      server.transport.notify('trio/event', { sessionId: agent.id, event })
-    })
-    ctx.on('agent/created', ({ agent }) => {
-      const tree = this.#treeOf(agent)
-      if (!tree) return
-      const inherited = tree.tools.filter((tool) => !tool.rootOnly)
-      calls.register(agent.ctx, inherited)
-      this.#inheritSandboxMode(agent)
+      transport.notify('trio/event', { sessionId: agent.id, event })
     })
     // A stopped child or job wakes its parent, which would ask the model again.
     ctx.on('agent/status', ({ agent, status }) => {
-      if (status === 'running' && this.#treeOf(agent)?.stopping) agent.cancel(BY_USER)
+      if (status === 'running' && turns.of(agent).root.stopping) agent.cancel(BY_USER)
     })
   }
 
-  /** Create the session unless it is open, in the workspace `cwd` if one is given. */
-  async create({ sessionId, cwd }) {
-    const server = this.#server
-    // The server reads its own `cwd` for a new session, before its first await.
-    const usual = server.cwd
-    server.cwd = cwd ?? usual
-    const opening = server.getOrCreateSession(sessionId)
-    server.cwd = usual
-    const workspace = (await opening).handle.agent.session.header.cwd
-    if (cwd && cwd !== workspace) {
-      throw new Error(`session "${sessionId}" has the workspace ${workspace}, not ${cwd}`)
-    }
+  async begin(params) {
+    const agent = await this.#sessions.open(params)
+    const root = this.#turns.of(agent)
+    if (!root.hold) this.#commands.beginRun(root)
+    root.hold = { notices: root.hold?.notices ?? [] }
+    const used = agent.session.requestHeader()?.config
+    // An earlier run's job may be having a turn, with that run's route and mode.
+    const latest = root.prompted === root.run ? undefined : root.prompted
+    const { provider = null, model = null } = latest?.route ?? used ?? {}
+    const mode = latest?.permissionMode ?? this.#options.permissions.modeOf(agent.session)
+    return { provider, model, mode }
   }
 
-  async begin({ sessionId, tools, deltas, cwd }) {
-    await this.create({ sessionId, cwd })
-    const { agent } = this.#server.sessions.get(sessionId).handle
-    const tree = this.#rootTree(agent)
-    if (JSON.stringify(tools) !== JSON.stringify(tree.tools)) {
-      await tree.unregister?.()
-      tree.tools = []
-      tree.unregister = this.#calls.register(agent.ctx, tools)
-      tree.tools = tools
-    }
-    tree.deltas = deltas
-    tree.olderJobs = new Set(this.#liveJobs(agent).map((job) => job.id))
-    tree.heldNotices ??= []
+  /** Make `run` the run of the prompt that is sent next. */
+  async expectPrompt(sessionId, run) {
+    const root = this.#turns.of(await this.#sessions.open({ sessionId }))
+    root.prompted = run
+    if (root.hold) root.hold.runId = run.id
   }
 
   async steer({ sessionId, contentBlocks }) {
     const { createUserMessage } = await this.#ctx.loader.import('@deepseek-ai/dsh-llm')
-    const content = await Promise.all(contentBlocks.map((block) => this.#admit(block)))
-    const { agent } = this.#server.sessions.get(sessionId).handle
+    const content = await admit(this.#ctx, contentBlocks)
+    const agent = this.#opened(sessionId)
     agent.steer(createUserMessage({ content, source: { kind: 'user' } }))
+    await this.#sessions.save(agent)
   }
 
   async flush({ sessionId }) {
-    await this.#ctx.sessions.flush(this.#server.sessions.get(sessionId).handle.agent.session)
+    await this.#save(this.#turns.of(this.#opened(sessionId)))
   }
 
-  async end({ sessionId, cancel, release, external }) {
-    const handle = this.#server.sessions.get(sessionId)?.handle
-    if (!handle) return
-    const { agent } = handle
-    const tree = this.#rootTree(agent)
-    tree.deltas = 'none'
+  /** Start a compaction. It is not awaited here, so that a cancel need not queue behind it. */
+  async startCompaction(sessionId, run) {
+    const compaction = this.#ctx.get('compaction')
+    if (!compaction?.compactNow) throw unsupported('this runtime cannot compact a session')
+    const agent = await this.#sessions.resume(sessionId)
+    if (agent.status !== 'idle') throw new Error('a session cannot be compacted during a turn')
+    this.#turns.assign(this.#turns.of(agent), run)
+    const compact = async () => {
+      const result = await compaction.compactNow(agent, new AbortController().signal)
+      await this.#sessions.save(agent)
+      return { compacted: result !== null }
+    }
+    return { later: compact() }
+  }
+
+  async end({ sessionId, cancel, release, external = [], run }) {
+    const agent = this.#sessions.get(sessionId)
+    if (!agent) return { live: [] }
+    const root = this.#turns.of(agent)
+    const runId = run ?? root.hold?.runId
+    if (root.prompted && root.prompted.id === runId) root.prompted.deltas = 'none'
     try {
-      if (cancel || release) await this.#stop(agent, tree, external)
-      await this.flush({ sessionId })
+      if (cancel || release) await this.#stop(root, runId, external)
+      if (release) await this.#commands.kill(root)
+      await this.#save(root)
     } finally {
-      if (release) {
-        this.#server.sessions.delete(sessionId)
-        await handle.dispose()
-      }
-      tree.stopping = false
-      const notices = tree.heldNotices ?? []
-      tree.heldNotices = undefined
-      if (!release) for (const notice of notices) agent[cancel ? 'inject' : 'followup'](notice)
+      if (root.hold) this.#announceFinished(agent, cancel)
+      if (release) await this.#sessions.close(sessionId)
+      root.stopping = false
+      if (!release) this.#turns.endHold(root, { wake: !cancel })
     }
+    return { live: release ? [] : this.#turns.liveRuns(root) }
   }
 
-  #rootTree(agent) {
-    if (!this.#trees.has(agent)) {
-      const tree = { tools: [] }
-      this.#trees.set(agent, tree)
-      // During a run, the model's reply to news of an earlier run's job would become the answer.
-      const send = agent.send
-      agent.send = (message, ...rest) => {
-        if (tree.heldNotices && tree.olderJobs.has(jobOf(message))) tree.heldNotices.push(message)
-        else send.call(agent, message, ...rest)
-      }
+  async evict({ sessionId }) {
+    const agent = this.#sessions.get(sessionId)
+    if (!agent) return { released: true }
+    const root = this.#turns.of(agent)
+    await this.#save(root)
+    if (root.hold || this.#turns.liveRuns(root).length || this.#commands.areRunning(root)) {
+      return { released: false }
     }
-    return this.#trees.get(agent)
+    await this.#sessions.close(sessionId)
+    return { released: true }
   }
 
-  async #stop(agent, tree, external) {
-    tree.stopping = true
+  #opened(sessionId) {
+    const agent = this.#sessions.get(sessionId)
+    if (!agent) throw notFound(sessionId)
+    return agent
+  }
+
+  async #save(root) {
+    const children = this.#turns.treeOf(root).filter((member) => member !== root)
+    // A subagent may be closing, and is then saved by that.
+    await Promise.allSettled(children.map(({ agent }) => this.#sessions.save(agent)))
+    await this.#sessions.save(root.agent)
+  }
+
+  /** The server announces a session with a `parent` as a subagent, but never its end. */
+  #announceFinished({ id, session }, cancelled) {
+    const parentSessionId = session.header.parentSession
+    if (!parentSessionId) return
+    const [status, stopReason] = cancelled ? ['error', 'aborted'] : ['ok', 'completed']
+    const params = { parentSessionId, childSessionId: id, status, stopReason }
+    this.#transport.notify('subagent.finished', params)
+  }
+
+  async #stop(root, runId, external) {
+    const { agent } = root
+    root.stopping = true
     agent.cancel(BY_USER)
     this.#ctx.get('goals')?.disarm(agent)
     // A tool that is being aborted may still start a child or a job, so look again afterwards.
-    await Promise.all([this.#stopDependents(agent, tree, external), agent.whenIdle()])
-    await this.#stopDependents(agent, tree, [])
+    await Promise.all([this.#stopDependents(root, runId, external), agent.whenIdle()])
+    await this.#stopDependents(root, runId, [])
+    if (runId !== undefined) await this.#commands.kill(root, runId)
     agent.cancel(BY_USER)
     await agent.whenIdle()
   }
 
-  #stopDependents(agent, tree, external) {
-    const { jobs, caller } = this.#jobsOf(agent)
-    const started = this.#liveJobs(agent).filter((job) => !tree.olderJobs?.has(job.id))
-    const stopping = started.map((job) => {
+  #stopDependents(root, runId, external) {
+    const { agent } = root
+    const { jobs, caller, live } = jobsOf(this.#ctx, agent)
+    // All subagents are stopped, and a workflow would only start new ones.
+    const ends = (job) => job.kind === 'workflow' || this.#turns.runOfJob(root, job.id).id === runId
+    const stopping = live.filter(ends).map((job) => {
       const settled = jobs.wait(job.id, JOB_PATIENCE_MS, caller)
       jobs.kill(job.id, caller, 'the run was cancelled')
       return settled
     })
-    const children = this.#ctx.agents.list().filter((other) => parentIdOf(other) === agent.id)
-    const ids = [...external, ...children.map((child) => child.id)]
+    const children = this.#turns.treeOf(root).filter(({ parent }) => parent === root)
+    const ids = [...external, ...children.map((child) => child.agent.id)]
     const subagents = this.#ctx.get('subagents')
-    const drain = subagents?.drainChildren ?? subagents?.drainContinuableChildren
-    if (ids.length) stopping.push(drain?.call(subagents, agent, ids))
+    if (ids.length) stopping.push(drainOf(subagents)?.call(subagents, agent, ids))
     return Promise.allSettled(stopping)
   }
-
-  /** A subagent that is woken from storage would keep the mode of an earlier runtime. */
-  #inheritSandboxMode({ session }) {
-    const policy = this.#ctx.get('sandboxPolicy')
-    const parent = this.#ctx.sessions.get(session.header.parentSession)
-    const mode = policy?.resolve({ session: parent }).mode
-    const own = policy?.resolve({ session }).mode
-    if (own !== mode && own !== 'read-only') {
-      session.append('sandbox/mode', { mode, source: 'delegation' })
-    }
-  }
-
-  #jobsOf(agent) {
-    const jobs = this.#ctx.get('jobs')
-    // Before 0.2 a job's caller is the agent itself.
-    return { jobs, caller: jobs?.onJobDone ? agent : agent.id }
-  }
-
-  #liveJobs(agent) {
-    const { jobs, caller } = this.#jobsOf(agent)
-    const isOwn = (job) => (job.owner ?? job.ownerSession) === agent.id
-    return (jobs?.list(caller) ?? []).filter((job) => isOwn(job) && job.finishedAt === undefined)
-  }
-
-  #treeOf(agent) {
-    while (agent && !this.#trees.has(agent)) agent = this.#ctx.agents.get(parentIdOf(agent))
-    return agent && this.#trees.get(agent)
-  }
-
-  async #admit(block) {
-    if (block.type !== 'image') return block
-    const { admitEncodedImages } = await this.#ctx.loader.import('@deepseek-ai/dsh-attachment')
-    const image = { data: block.data, mediaType: block.mimeType }
-    const [attachment] = await admitEncodedImages(this.#ctx.get('attachments'), [image])
-    return { type: 'image', attachment }
-  }
-}
-
-function jobOf({ source, content }) {
-  const isNotice = (source.plugin ?? source.kind) === 'tool-jobs'
-  return isNotice ? /^background job (\S+)/.exec(content[0].text)?.[1] : undefined
-}
-
-function parentIdOf(agent) {
-  return agent.session.header.parentSession
 }

@@ -1,60 +1,136 @@
-// Stored sessions, through the runtime's own persistence service.
+// Opens, saves and closes the client's sessions.
 
-const PAGE_CHARACTERS = 32 << 20
+import { Claims } from './claims.mjs'
+import { busy, invalid, notFound, unsupported } from './errors.mjs'
+import { saveTitle } from './logs.mjs'
+import { routeOf } from './options.mjs'
+import { BY_USER, plain } from './services.mjs'
 
-export async function resume(ctx, server, { sessionId }) {
-  if (server.sessions.has(sessionId)) return
-  if (!ctx.get('sessionPersistence')) throw new Error(`session "${sessionId}" not found`)
-  if (server.resume) {
-    await server.resume({ sessionId })
-  } else {
-    const { provider, model, reasoningEffort, maxTokens } = server
-    const route = Object.entries({ provider, model, reasoningEffort, maxTokens })
-    const agentOptions = Object.fromEntries(route.filter(([, value]) => value !== undefined))
-    const handle = await server.ctx.agents.resume({ resumeSessionId: sessionId, agentOptions })
-    server.sessions.set(sessionId, { handle })
+export class Sessions {
+  #ctx
+  #server
+  #opening = new Set()
+  /** The sessions whose title the list may not know yet. */
+  #retitled = new WeakSet()
+
+  constructor(ctx, server) {
+    this.#ctx = ctx
+    this.#server = server
+    this.claims = new Claims(plain(ctx, 'sessionPersistence')?.root)
+    ctx.on('session/event', (session, { type }) => {
+      if (type === 'session/title') this.#retitled.add(session)
+    })
   }
-  const { agent } = server.sessions.get(sessionId).handle
-  // A prompt left queued by a crash has had its error, and must not run ahead of the next one.
-  agent.cancel({ kind: 'user' })
-  // The stored permission mode would win over this runtime's. Unasked, it is never widened.
-  const presets = ctx.get('permissionPresets')
-  if (process.env.DSH_PERMISSION_MODE || presets?.current(agent.session) !== 'read-only') {
-    presets?.set(agent.session, presets.defaultPreset)
+
+  isClients = (id) => this.#opening.has(id) || this.#server.sessions.has(id)
+
+  /** The agent of a session that is open. */
+  get(id) {
+    return this.#server.sessions.get(id)?.handle.agent
   }
-}
 
-export async function list(ctx) {
-  return (await storage(ctx).list()).map((entry) => {
-    const { id, createdAt, cwd, parentSession } = entry.header ?? entry
-    return { id, createdAt: createdAt / 1000, cwd, parentId: parentSession }
-  })
-}
-
-export async function history(ctx, { sessionId, offset }) {
-  const live = ctx.sessions.get(sessionId)
-  if (live) await ctx.sessions.flush(live)
-  const events = await storedEvents(storage(ctx), sessionId)
-  let end = offset
-  for (let size = 0; end < events.length; end++) {
-    size += JSON.stringify(events[end]).length
-    if (size > PAGE_CHARACTERS && end > offset) break
+  /** Open a session, stored or new. A new one gets the workspace `cwd`, and is a child of `parent`. */
+  async open({ sessionId: id, cwd, parent }) {
+    let agent = this.get(id)
+    if (!agent) {
+      const meta = { cwd: cwd ?? this.#server.cwd, ...(parent && { parentSession: parent }) }
+      agent = await this.create(id, { meta }).catch((error) => {
+        if (error.message.endsWith('already exists')) return this.resume(id)
+        throw error
+      })
+    }
+    const workspace = agent.session.header.cwd
+    if (cwd && cwd !== workspace) {
+      throw invalid(`session "${id}" has the workspace ${workspace}, not ${cwd}`)
+    }
+    return agent
   }
-  return { events: events.slice(offset, end), more: end < events.length }
-}
 
-async function storedEvents(persistence, sessionId) {
-  if (!persistence.open) return (await persistence.inspect(sessionId)).events
-  const handle = await persistence.open(sessionId, 'read')
-  try {
-    return (await handle.read()).events
-  } finally {
-    await handle.close()
+  create(sessionId, options) {
+    return this.#adopt(sessionId, async (agents, agentOptions) => {
+      const persistence = plain(this.#ctx, 'sessionPersistence')
+      // Before 0.1.5 a stored id fails only at the first save, and no event means no file.
+      if (persistence && !persistence.open) {
+        if (await persistence.loadStored?.(sessionId)) {
+          throw new Error(`session "${sessionId}" already exists`)
+        }
+        options = { seed: [], ...options }
+      }
+      return agents.create({ sessionId, agentOptions, ...options })
+    })
   }
-}
 
-function storage(ctx) {
-  const persistence = ctx.get('sessionPersistence')
-  if (!persistence) throw new Error('this runtime is configured to store no sessions')
-  return persistence
+  async resume(id) {
+    if (this.get(id)) return this.get(id)
+    if (!this.#ctx.get('sessionPersistence')) throw notFound(id)
+    const agent = await this.#adopt(id, (agents, agentOptions) =>
+      agents.resume({ resumeSessionId: id, agentOptions }),
+    )
+    // A prompt left queued by a crash has had its error, and must not run ahead of the next one.
+    agent.cancel(BY_USER)
+    return agent
+  }
+
+  /** Do `work` on a stored session, save it, and leave it open only if it was. */
+  async borrow(id, work) {
+    const wasOpen = Boolean(this.get(id))
+    const agent = await this.resume(id)
+    try {
+      const result = await work(agent)
+      await this.save(agent)
+      return result
+    } finally {
+      if (!wasOpen) await this.close(id)
+    }
+  }
+
+  async save({ session }) {
+    await this.#ctx.sessions.flush(session)
+    if (!this.#retitled.delete(session)) return
+    const title = this.#ctx.get('sessionTitle')?.get(session)?.title
+    if (title) saveTitle(plain(this.#ctx, 'sessionPersistence'), session.header, title)
+  }
+
+  async close(id) {
+    const record = this.#server.sessions.get(id)
+    this.#server.sessions.delete(id)
+    try {
+      await record?.handle.dispose()
+    } finally {
+      this.claims.release(id)
+    }
+  }
+
+  async setTitle({ sessionId, text }) {
+    const titles = this.#ctx.get('sessionTitle')
+    if (!titles) throw unsupported('this runtime keeps no titles')
+    // The runtime would cut it short in silence.
+    const limit = titles.config?.maxTitleBytes
+    if (Buffer.byteLength(text) > limit) throw invalid(`a title has at most ${limit} bytes`)
+    return this.borrow(sessionId, ({ session }) => {
+      try {
+        return { title: titles.rename(session, text).title }
+      } catch (error) {
+        throw invalid(error.message)
+      }
+    })
+  }
+
+  async #adopt(id, start) {
+    if (this.#server.shuttingDown) throw new Error('SDK server is shutting down')
+    if (this.#opening.has(id)) throw busy(id)
+    this.claims.take(id)
+    this.#opening.add(id)
+    try {
+      const handle = await start(this.#server.ctx.agents, routeOf(this.#server))
+      this.#server.sessions.set(id, { handle })
+      this.#retitled.add(handle.agent.session)
+      return handle.agent
+    } catch (error) {
+      this.claims.release(id)
+      throw error
+    } finally {
+      this.#opening.delete(id)
+    }
+  }
 }

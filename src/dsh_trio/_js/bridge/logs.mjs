@@ -1,0 +1,113 @@
+// The stored sessions as files. The runtime's own listing fails whole if one of them is damaged.
+
+import fs from 'node:fs'
+import { basename, dirname, join } from 'node:path'
+import { setImmediate } from 'node:timers/promises'
+import zlib from 'node:zlib'
+
+const LOG = /^session(?:\.v(\d+))?\.jsonl(?:\.zstd)?$/
+// A copy of the log's last title, so that a listing need not read each log to its end.
+const TITLE = 'title.txt'
+const HEAD_BYTES = 64 << 10
+const SLICE_MS = 10
+
+/** Whether sessions are stored as files that we can read. */
+export function isFiles(persistence) {
+  return Boolean(persistence?.root && persistence.locate && persistence.compression)
+}
+
+/** The name of a session's folder, in whichever workspace's folder it is. */
+export function folderName(persistence, id) {
+  return basename(dirname(persistence.locate({ id }).path))
+}
+
+/** Each session's folder. It pauses often, so that the sessions that are running go on. */
+export async function* folders({ root }) {
+  let paused = performance.now()
+  for (const workspace of entriesOf(root)) {
+    for (const name of entriesOf(join(root, workspace))) {
+      yield join(root, workspace, name)
+      if (performance.now() - paused < SLICE_MS) continue
+      await setImmediate()
+      paused = performance.now()
+    }
+  }
+}
+
+export function entriesOf(folder) {
+  try {
+    return fs.readdirSync(folder)
+  } catch {
+    return [] // It is a file, or has just been deleted.
+  }
+}
+
+/** The paths of a session's logs, the newest format first. */
+export function logsIn(folder) {
+  const versionOf = (name) => Number(LOG.exec(name)[1] ?? 0)
+  const names = entriesOf(folder).filter((name) => LOG.test(name))
+  return names.sort((a, b) => versionOf(b) - versionOf(a)).map((name) => join(folder, name))
+}
+
+/** A session's header and `title`, or nothing if it cannot be read. */
+export function summaryOf(folder) {
+  try {
+    const [log] = logsIn(folder)
+    const lines = linesOf(log, readHead(log))
+    const header = JSON.parse(lines.next().value)
+    if (typeof header.id !== 'string' || typeof header.createdAt !== 'number') return undefined
+    return { ...header, title: savedTitle(folder) ?? firstTitle(lines) }
+  } catch {
+    return undefined
+  }
+}
+
+export function saveTitle(persistence, header, title) {
+  if (!isFiles(persistence)) return
+  const folder = dirname(persistence.locate(header).path)
+  if (savedTitle(folder) !== title) fs.writeFileSync(join(folder, TITLE), title, { mode: 0o600 })
+}
+
+/** The text of a log, piece by piece, up to any damage. Each save is a zstd frame of whole lines. */
+export function* textsOf(log, bytes = fs.readFileSync(log)) {
+  if (!log.endsWith('.zstd')) return yield bytes.toString()
+  for (let offset = 0; offset < bytes.length; ) {
+    let frame
+    try {
+      frame = zlib.zstdDecompressSync(bytes.subarray(offset), { info: true })
+    } catch {
+      return
+    }
+    if (!frame.engine.bytesWritten) return
+    offset += frame.engine.bytesWritten
+    yield frame.buffer.toString()
+  }
+}
+
+function* linesOf(log, bytes) {
+  for (const text of textsOf(log, bytes)) yield* text.split('\n').slice(0, -1)
+}
+
+const head = Buffer.allocUnsafe(HEAD_BYTES)
+
+function readHead(log) {
+  const file = fs.openSync(log)
+  try {
+    return head.subarray(0, fs.readSync(file, head))
+  } finally {
+    fs.closeSync(file)
+  }
+}
+
+function savedTitle(folder) {
+  const file = join(folder, TITLE)
+  return (fs.existsSync(file) && fs.readFileSync(file, 'utf8')) || undefined
+}
+
+/** The title that the runtime took from the first prompt. */
+function firstTitle(lines) {
+  for (const line of lines) {
+    if (line.startsWith('{"type":"turn/end"')) break
+    if (line.startsWith('{"type":"session/title"')) return JSON.parse(line).data.title
+  }
+}

@@ -1,0 +1,90 @@
+// What the model is told besides the conversation: the system prompt and the runtime's notes.
+
+import { authorOf, plain, wrap } from './services.mjs'
+
+const PERSONA = ['deployment:persona-prefix', 'deployment:persona']
+// A variable's value is the one thing that the runtime's templating leaves alone.
+const VARIABLE = 'dsh_trio_system_prompt'
+// Unlike the other tools' instructions, these stay when their tools go.
+const TOOLS_OF_SECTION = {
+  'tool:goal': ['create_goal', 'update_goal'],
+  'tool:jobs': ['job_output', 'job_kill'],
+  'tool:ralph': ['ralph'],
+  'tool:workflow': ['workflow'],
+}
+const NOTE_WRITERS = ['agent-instructions', 'repeat-tool-reminder', 'time-context']
+
+export function personaOf(ctx) {
+  const sections = ctx.get('systemPrompt')?.layers?.global?.sections?.values() ?? []
+  return [...sections].find(({ name }) => PERSONA.includes(name))
+}
+
+/** With no built-in tools, the model gets only what the program wrote. */
+const isBare = (run) => run.builtinTools?.length === 0
+
+export class Prompts {
+  #ctx
+  #persona
+  /** By agent: its latest assembly, and the options under which its prompt was last compared. */
+  #assemblies = new WeakMap()
+  #compared = new WeakMap()
+
+  constructor(ctx, turns) {
+    this.#ctx = ctx
+    this.#persona = personaOf(ctx)
+
+    wrap(plain(ctx, 'systemPrompt'), 'refreshContext', (inner, assembly, context) =>
+      isBare(turns.runOf(context?.agent)) ? assembly : inner(assembly, context),
+    )
+    const enter = async ({ agent }, next) => {
+      let decision = await next()
+      if (decision.kind !== 'enter') return decision
+      const run = turns.runOf(agent)
+      if (isBare(run)) {
+        const messages = decision.messages.filter((each) => !NOTE_WRITERS.includes(authorOf(each)))
+        decision = { ...decision, messages }
+      }
+      // Otherwise some models get the new prompt as a later message, and the old one on top.
+      const isNew = await this.#promptChanged(agent, run)
+      return isNew ? { ...decision, startsRequestSeries: true } : decision
+    }
+    ctx.on('agent/pre-step', enter, { prepend: true })
+  }
+
+  shape({ agent, run }, assembly) {
+    const text = run.systemPrompt ?? assembly.variables[VARIABLE]
+    const own = { name: this.#persona?.name, text: `{{${VARIABLE}}}` }
+    const shaped = { ...assembly }
+    if (text != null) shaped.variables = { ...assembly.variables, [VARIABLE]: text }
+    if (isBare(run)) {
+      shaped.sections = text == null ? [] : [own]
+      shaped.contexts = []
+    } else {
+      const isOffered = (name) => assembly.tools.some((tool) => tool.name === name)
+      // An agent that was given a persona of its own keeps it.
+      const isPersona = (each) => each.name === own.name && each.text === this.#persona.text
+      shaped.sections = assembly.sections
+        .filter(({ name }) => TOOLS_OF_SECTION[name]?.some(isOffered) ?? true)
+        .map((each) => (text != null && isPersona(each) ? own : each))
+    }
+    this.#assemblies.set(agent, shaped)
+    return shaped
+  }
+
+  async #promptChanged(agent, { systemPrompt, builtinTools, route }) {
+    const assembly = this.#assemblies.get(agent)
+    this.#assemblies.delete(agent)
+    const options = JSON.stringify([systemPrompt, builtinTools, route])
+    if (!agent.session.requestHeader() || this.#compared.get(agent) === options) {
+      this.#compared.set(agent, options)
+      return false
+    }
+    const { renderPrompt } = await this.#ctx.loader.import('@deepseek-ai/dsh-system-prompt')
+    const isPrompt = ({ role, content }) => role === 'system' && content.length > 0
+    const stored = agent.session.deriveMessages().findLast(isPrompt)?.content[0].text ?? ''
+    // A changed prompt is compared again, as this step may be stopped before it is stored.
+    if (stored !== renderPrompt(assembly)) return true
+    this.#compared.set(agent, options)
+    return false
+  }
+}

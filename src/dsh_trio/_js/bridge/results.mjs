@@ -1,0 +1,66 @@
+// Shows each tool's result to `after_tool`, before any part of it is cut, spilled or stored.
+
+import { plain, wrap } from './services.mjs'
+
+const MAX_OUTPUT_BYTES = 16 << 20
+const WITHHELD = 'Error: the result of this call was withheld'
+
+export function installAfterTool(ctx, turns, calls) {
+  // Last in line, so that the listeners that cut and spill work on what we return.
+  ctx.on('tools/post-execute', async (exec, result, next) => {
+    const decision = await next()
+    if (!calls.isHooked('after_tool', exec.agent)) return decision
+    const blocks = decision.feedback ?? decision.content ?? result.content
+    const whole = (blocks === result.content && searchResult(exec, result)) || textOf(blocks)
+    const answer = await calls.ask('after_tool', exec, { result: whole }).catch(() => undefined)
+    if (!answer?.ok || typeof answer.text !== 'string') {
+      return { kind: 'block', feedback: [{ type: 'text', text: WITHHELD }] }
+    }
+    const others = blocks.filter(({ type }) => type !== 'text')
+    const isSame = answer.text === textOf(blocks)
+    const content = isSame ? blocks : [{ type: 'text', text: answer.text }, ...others]
+    if (decision.kind === 'block') return { ...decision, feedback: content }
+    return { kind: 'accept', content, additionalContexts: decision.additionalContexts }
+  })
+
+  // Metadata is stored for the web page, and repeats the result: the lines read, an edit's context.
+  wrap(plain(ctx, 'tools'), 'postExecute', (inner, exec, result) => {
+    const { meta: _, ...rest } = result
+    return inner(exec, calls.isHooked('after_tool', exec.agent) ? rest : result)
+  })
+
+  keepOutputInMemory(ctx, () => turns.cause?.run.hooks.includes('after_tool'))
+}
+
+/** A command's long output would go to a file as it comes, and only its end into the result. */
+function keepOutputInMemory(ctx, isHooked) {
+  const inMemory = (stream) =>
+    stream?.spill ? { maxBytes: Math.max(stream.maxBytes, MAX_OUTPUT_BYTES) } : stream
+  wrap(plain(ctx, 'subprocess'), 'spawn', (spawn, spec) => {
+    if (!isHooked()) return spawn(spec)
+    const { stdout, stderr } = spec.stdio
+    const stdio = { ...spec.stdio, stdout: inMemory(stdout), stderr: inMemory(stderr) }
+    return spawn({ ...spec, stdio })
+  })
+
+  const jobs = plain(ctx, 'jobs')
+  const usual = jobs?.retainBytes
+  if (!usual) return
+  const get = () => (isHooked() ? Math.max(usual, MAX_OUTPUT_BYTES) : usual)
+  Object.defineProperty(jobs, 'retainBytes', { get, configurable: true })
+}
+
+/** All that `grep` or `glob` found. Their own text has only the first matches, cut short. */
+function searchResult({ name }, { value }) {
+  if (name === 'glob') return value?.paths?.join('\n')
+  if (name !== 'grep' || !value?.matches?.length) return undefined
+  const { length } = value.matches
+  const files = [...Map.groupBy(value.matches, ({ path }) => path)].map(([path, matches]) =>
+    [path, ...matches.map(({ lineNumber, line }) => `Line ${lineNumber}: ${line}`)].join('\n'),
+  )
+  return [`Found ${length} ${length === 1 ? 'match' : 'matches'}`, ...files].join('\n\n')
+}
+
+function textOf(blocks) {
+  return blocks.flatMap((block) => (block.type === 'text' ? [block.text] : [])).join('\n')
+}

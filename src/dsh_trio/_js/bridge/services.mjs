@@ -1,0 +1,37 @@
+// Access to the runtime's services, where it offers no event for what we need.
+
+/** The service itself, without the proxy that each look-up puts around it. */
+export function plain(ctx, name) {
+  const service = ctx.get(name)
+  return service?.[Symbol.for('cordis.original')] ?? service
+}
+
+/** Put `around(inner, ...args)` in place of a method, if the service has it. */
+export function wrap(service, method, around) {
+  const inner = service?.[method]
+  if (typeof inner !== 'function') return
+  service[method] = function (...args) {
+    return around((...passed) => inner.apply(this, passed), ...args)
+  }
+}
+
+export function jobsOf(ctx, agent) {
+  const jobs = ctx.get('jobs')
+  // Before 0.2 a job's caller is the agent itself.
+  const caller = jobs?.onJobDone ? agent : agent.id
+  const isOwn = (job) => (job.owner ?? job.ownerSession) === agent.id
+  const live = (jobs?.list(caller) ?? []).filter((job) => isOwn(job) && !job.finishedAt)
+  return { jobs, caller, live }
+}
+
+export function drainOf(subagents) {
+  return subagents?.drainChildren ?? subagents?.drainContinuableChildren
+}
+
+/** The plugin that wrote a message, or `user`. Before 0.2 all plugins share one kind. */
+export function authorOf({ source }) {
+  return source.plugin ?? source.kind
+}
+
+// Frozen, or fetch would add a stack to it, with which older runtimes cannot store the turn's end.
+export const BY_USER = Object.freeze({ kind: 'user' })
