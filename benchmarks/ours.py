@@ -1,12 +1,14 @@
 """The work, done with dsh_trio on its default settings."""
 
 import os
+import sys
 import time
 import tracemalloc
 
 import trio
 
 from dsh_trio import HealRule, Provider, TextDelta, open_harness, open_pool
+from dsh_trio.launch import prepare
 from dsh_trio.sansio import Engine, RunSpec
 
 from . import measure, replay
@@ -123,7 +125,10 @@ async def stream_cpu(count):
 def core_cpu(count):
     watch, engine = Stopwatch(time.process_time), Engine()
     run = engine.run(RunSpec("session", "Hi.", new=True))
-    data = replay.turn(1, "session", count)
+    with prepare(launch_args=[sys.executable, replay.__file__]) as launch:
+        engine.connect(launch)
+    engine.receive_data(replay.frame(id=1, result={}))
+    data = replay.turn(2, "session", count)
     with watch.lap():
         for start in range(0, len(data), 1 << 16):
             engine.receive_data(data[start : start + (1 << 16)])

@@ -1,86 +1,117 @@
-"""The sans-IO core with no event loop: live text, a cancel and a healed reply. Needs no key."""
+"""A complete driver with no event loop: tools, deadlines and restarts. It needs no key."""
 
 import os
+import select
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from subprocess import PIPE, Popen
-from typing import IO, TypeVar
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from subprocess import PIPE, Popen, TimeoutExpired
 
-from dsh_trio import HealRule, TextDelta, TurnError
+from dsh_trio import HealRule, TextDelta, sansio
 from dsh_trio.launch import Launch, prepare
-from dsh_trio.sansio import Engine, HealService, Pending, Run, RunSpec
-from dsh_trio.testing import Gateway, Reply
-
-T = TypeVar("T")
+from dsh_trio.testing import Call, Gateway, Reply, Script
 
 
 class Driver:
-    """The agent makes progress only while one of these methods is pumping."""
+    """The agent makes progress only during `until`, which also makes its calls into Python."""
 
-    def __init__(self, engine: Engine, stdin: IO[bytes], stdout: IO[bytes]) -> None:
-        self.engine = engine
-        self._stdin = stdin
-        self._stdout = stdout
+    def __init__(self, engine: sansio.Engine, launch: Launch) -> None:
+        self.engine, self.launch = engine, launch
+        self.process: Popen[bytes] | None = None
+        self.readers: dict[int, Callable[[bytes], None]] = {}
 
-    def wait(self, pending: Pending[T]) -> T:
-        while not pending.done:
-            self._pump()
-        return pending.result()
+    def until(self, condition: Callable[[], object]) -> None:
+        while True:
+            self.engine.handle_time(time.monotonic())
+            if events := self.engine.events_received():
+                for event in events:
+                    self.act(event)
+                continue
+            if (data := self.engine.data_to_send()) and self.process and self.process.stdin:
+                with suppress(BrokenPipeError):  # The runtime reads on while its output is unread.
+                    self.process.stdin.write(data)
+                    self.process.stdin.flush()
+            if condition():
+                return
+            deadline = self.engine.next_deadline()
+            patience = None if deadline is None else max(0, deadline - time.monotonic())
+            for pipe in select.select(list(self.readers), [], [], patience)[0][:1]:
+                if data := os.read(pipe, 1 << 16):
+                    self.readers[pipe](data)
+                else:
+                    self.stop(patience=1)
 
-    def live_text(self, run: Run) -> Iterator[str]:
-        while (event := run.feed.take()) or not run.feed.closed:
-            if event is None:
-                self._pump()
-            elif isinstance(event, TextDelta):
-                yield event.text
+    def act(self, event: object) -> None:
+        engine, launch = self.engine, self.launch
+        match event:
+            case sansio.StartRuntime():
+                process = self.process = Popen(
+                    launch.argv,
+                    env=launch.env,
+                    cwd=launch.cwd,
+                    stdin=PIPE,
+                    stdout=PIPE,
+                    stderr=PIPE,
+                )
+                assert process.stdout and process.stderr
+                self.readers[process.stderr.fileno()] = engine.receive_stderr
+                self.readers[process.stdout.fileno()] = engine.receive_data
+                engine.connect(launch)
+            case sansio.StopRuntime(patience):
+                self.stop(patience)
+            case sansio.CallStarted(job):
+                try:
+                    job.finish(job.bind()())
+                except Exception as error:
+                    job.fail(error)
 
-    def _pump(self) -> None:
-        # A blocking write cannot deadlock: the runtime reads on while its output is unread.
-        self._stdin.write(self.engine.data_to_send())
-        self._stdin.flush()
-        if data := os.read(self._stdout.fileno(), 1 << 16):
-            self.engine.receive_data(data)
-        else:
-            self.engine.receive_eof()
+    def stop(self, patience: float) -> None:
+        assert self.process
+        # Each `communicate` gives it that long to exit, and reads what it still has to say.
+        for seconds, insist in (patience, self.process.terminate), (2, self.process.kill):
+            with suppress(TimeoutExpired):
+                self.process.communicate(timeout=seconds)
+            insist()
+        stdout, stderr = self.process.communicate()
+        self.engine.receive_stderr(stderr)
+        self.engine.receive_data(stdout)
+        self.engine.receive_eof(self.process.returncode)
+        self.process, self.readers = None, {}
 
 
-@contextmanager
-def open_driver(launch: Launch, rules: list[HealRule]) -> Iterator[Driver]:
-    with Popen(launch.argv, env=launch.env, cwd=launch.cwd, stdin=PIPE, stdout=PIPE) as process:
-        assert process.stdin and process.stdout
-        engine = Engine(heal=HealService(rules), redact=launch.redact)
-        driver = Driver(engine, process.stdin, process.stdout)
-        try:
-            driver.wait(engine.start(launch.initialize, bridge=launch.bridge))
-            yield driver
-            driver.wait(engine.shutdown())
-        finally:
-            process.communicate()  # Ends its input, and drains its output until it exits.
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
 
 
 def main(launch: Launch) -> None:
-    with open_driver(launch, [HealRule("*")]) as driver:
-        run = driver.engine.run(RunSpec("example", "Tell a long story.", watch="root-deltas"))
-        for text in driver.live_text(run):
-            print("live:", text)
-            run.cancel()
-        try:
-            driver.wait(run)
-        except TurnError as error:
-            print("stopped:", error.code)
+    engine = sansio.Engine(tools=[add], heal=[HealRule("*")])
+    driver = Driver(engine, launch)
+    story = engine.run(sansio.RunSpec("example", "Tell a long story.", watch="root-deltas"))
+    driver.until(lambda: any(type(event) is TextDelta for event in iter(story.feed.take, None)))
+    story.cancel()
+    driver.until(lambda: story.done)
+    print("stopped:", story.error)
 
-        result = driver.wait(driver.engine.run(RunSpec("example", "A short one, then.")))
-        print("answer:", result.final_response)
-        print("healed:", result.heals[0].evidence)
+    assert driver.process
+    driver.process.kill()  # The engine asks for a new runtime, and resumes the session there.
+    run = engine.run(sansio.RunSpec("example", "What is 2 + 3?"))
+    driver.until(lambda: run.done)
+    print("answer:", run.result().final_response, "healed:", run.result().heals[0].evidence)
+    closed = engine.close()
+    driver.until(lambda: closed.done)
 
 
 if __name__ == "__main__":
-    endless = Reply(["Once upon a time", "..."], hold=threading.Event())
-    unterminated = Reply("The end.", ending="stop-reason")
+    script: Script = [
+        Reply(["Once upon a time", "..."], hold=threading.Event()),
+        Call("add", {"a": 2, "b": 3}),
+        Reply("It is 5.", ending="stop-reason"),
+    ]
     with (
-        Gateway([endless, unterminated]) as gateway,
+        Gateway(script) as gateway,
         tempfile.TemporaryDirectory() as folder,
         prepare(**gateway.options(), cwd=folder, home=f"{folder}/home") as launch,
     ):

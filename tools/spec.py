@@ -17,17 +17,20 @@ import msgspec
 
 from dsh_trio import Event, SessionInfo
 from dsh_trio.launch import prepare
-from dsh_trio.sansio import Engine, Job, Pending, Run, RunSpec
-from dsh_trio.sansio._agent import _phase
-from dsh_trio.sansio._agent._engine import Directory, Hello
-from dsh_trio.sansio._agent._jobs import Call
-from dsh_trio.sansio._agent._tree import Receipt
+from dsh_trio.sansio import CallStarted, Engine, Pending, Run, RunSpec, StartRuntime, StopRuntime
+from dsh_trio.sansio._agent._admission import Stored
+from dsh_trio.sansio._agent._bridge import Abort
+from dsh_trio.sansio._agent._calls import Call
+from dsh_trio.sansio._agent._forest import Eviction
+from dsh_trio.sansio._agent._link import Hello
+from dsh_trio.sansio._agent._sessions import Directory
+from dsh_trio.sansio._agent._tree import Ended, Receipt
 from dsh_trio.sansio._events._decode import EVENT_TYPES, METHODS
-from dsh_trio.sansio._events._payloads import Abort
 from dsh_trio.sansio._heal._service import _PARAMS as HEAL_PARAMS
 from dsh_trio.sansio._wire import _state
 from dsh_trio.testing import Call as ScriptedCall
 from dsh_trio.testing import Gateway, HttpError, Reply, Script
+from tests.core_wire import Launched
 from tests.heal_cases import CASES, TRUSTS
 from tests.support import CLASSIC, VERSIONS
 
@@ -74,6 +77,9 @@ def _schema() -> dict[str, Any]:
             "session/working-directory/get": Directory,
             "session/working-directory/set": Directory,
             "trio/hello": Hello,
+            "trio/run/begin": Stored,
+            "trio/run/end": Ended,
+            "trio/session/evict": Eviction,
             "trio/session/list": list[SessionInfo],
         },
         "typedEvents": {
@@ -107,7 +113,7 @@ def _without_frame(kind: type[Event]) -> type:
 _STATE_MACHINES = """\
 # State machines
 
-Generated from `src/dsh_trio/sansio/_state.py` by `python -m tools.spec generate`.
+Generated from `src/dsh_trio/sansio/_wire/_state.py` by `python -m tools.spec generate`.
 A row is a state, a column an input, and a cell the next state. A blank cell is not allowed.
 
 ## Connection
@@ -120,11 +126,13 @@ A request or notification that is not allowed raises `TransportClosedError`.
 
 ## Run
 
-`TAKE_TURN`: the session's earlier runs have ended. `PROMPT`: a prompt is sent; a second one is the
-reminder to hand in structured output. `SETTLE`: the answer is known and the session is being saved.
-`STOP`: the bridge is asked to stop the agent. `FINISH`: the caller gets the result or the error.
+A run is one sequence, in `src/dsh_trio/sansio/_agent/_run.py`. Its `phase` says how far it has got.
 
-{}
+1. `QUEUED`: the session's earlier runs have yet to end.
+2. `OPENING`: the runtime starts, the session is opened, and earlier work comes to rest.
+3. `WORKING`: the prompt is sent. A reminder to hand in structured output is a second prompt.
+4. `SAVING`, if the answer is known, or `STOPPING`, if the run failed or was cancelled.
+5. `DONE`: the caller gets the result or the error. A run can come here from any phase.
 """
 
 
@@ -136,10 +144,7 @@ def _state_machines() -> str:
             rows.append([f"**{state.name}**", *cells])
         return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
-    return _STATE_MACHINES.format(
-        table(_state.CONNECTION_TRANSITIONS, _state.Input),
-        table(_phase.RUN_TRANSITIONS, _phase.Step),
-    )
+    return _STATE_MACHINES.format(table(_state.CONNECTION_TRANSITIONS, _state.Input))
 
 
 def _heal_vectors() -> Iterator[dict[str, Any]]:
@@ -171,25 +176,30 @@ def converse(
 ) -> list[Run]:
     """The client's side of every transcript. `receive` gives the runtime's next line."""
 
-    def do(job: Job) -> None:
-        job.finish(job.function(*job.args, **job.kwargs))
-
     def wait(pending: Pending[Any]) -> None:
-        while not pending.done:
+        while True:
+            for event in engine.events_received():
+                match event:
+                    case StartRuntime():
+                        engine.connect(Launched(bridge, **route))
+                    case CallStarted(job):
+                        job.finish(job.bind()())
+                    case StopRuntime():
+                        engine.receive_eof()
             send(engine.data_to_send())
+            if pending.done:
+                return
             if not (line := receive()):
                 raise EOFError(f"runtime {version} stopped talking")
             engine.receive_data(line)
 
     engine = Engine(tools=[add] if bridge else [])
     route = {"cwd": cwd, "provider": "deepseek-official", "model": "deepseek-v4-flash"}
-    wait(started := engine.start(route, bridge=bridge))
-    started.result()
     runs = []
     for prompt in ("What is 2 + 3?", "And now?"):
-        runs.append(engine.run(RunSpec("demo", prompt, watch="root-deltas"), do))
+        runs.append(engine.run(RunSpec("demo", prompt, watch="root-deltas")))
         wait(runs[-1])
-    wait(engine.shutdown())
+    wait(engine.close())
     return runs
 
 

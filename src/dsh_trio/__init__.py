@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False  # Importing `typing` would slow every command down.
 
 if TYPE_CHECKING:
+    from ._errors import ArgumentError as ArgumentError
     from ._errors import HarnessError as HarnessError
     from ._errors import JsonRpcError as JsonRpcError
     from ._errors import LaunchError as LaunchError
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from ._errors import SlowConsumerError as SlowConsumerError
     from ._errors import ToolError as ToolError
     from ._errors import TransportClosedError as TransportClosedError
-    from ._errors import TurnError as TurnError
     from ._errors import UnsupportedError as UnsupportedError
     from ._image import image as image
     from ._trio.client import Client as Client
@@ -34,40 +34,42 @@ if TYPE_CHECKING:
     from .launch import McpServer as McpServer
     from .launch import Model as Model
     from .launch import Provider as Provider
-    from .sansio._agent._result import RunResult as RunResult
-    from .sansio._agent._stored import SessionInfo as SessionInfo
-    from .sansio._agent._tools import Tool as Tool
-    from .sansio._events import AssistantMessage as AssistantMessage
-    from .sansio._events import AttemptDiscarded as AttemptDiscarded
-    from .sansio._events import Compacted as Compacted
-    from .sansio._events import Event as Event
-    from .sansio._events import GoalChanged as GoalChanged
-    from .sansio._events import Healed as Healed
-    from .sansio._events import HealRefused as HealRefused
-    from .sansio._events import InboxChanged as InboxChanged
-    from .sansio._events import ReasoningDelta as ReasoningDelta
-    from .sansio._events import Retry as Retry
-    from .sansio._events import StatusChanged as StatusChanged
-    from .sansio._events import SubagentFinished as SubagentFinished
-    from .sansio._events import SubagentStarted as SubagentStarted
-    from .sansio._events import TextDelta as TextDelta
-    from .sansio._events import ToolCall as ToolCall
-    from .sansio._events import ToolCallDelta as ToolCallDelta
-    from .sansio._events import ToolResult as ToolResult
-    from .sansio._events import TurnEnded as TurnEnded
-    from .sansio._events import TurnStarted as TurnStarted
-    from .sansio._events import UnknownEvent as UnknownEvent
-    from .sansio._events import Usage as Usage
-    from .sansio._events import UserMessage as UserMessage
-    from .sansio._heal import HealRule as HealRule
+    from .sansio import AssistantMessage as AssistantMessage
+    from .sansio import AttemptDiscarded as AttemptDiscarded
+    from .sansio import Compacted as Compacted
+    from .sansio import Event as Event
+    from .sansio import GoalChanged as GoalChanged
+    from .sansio import Healed as Healed
+    from .sansio import HealRefused as HealRefused
+    from .sansio import HealRule as HealRule
+    from .sansio import InboxChanged as InboxChanged
+    from .sansio import ReasoningDelta as ReasoningDelta
+    from .sansio import RequestEnded as RequestEnded
+    from .sansio import Retry as Retry
+    from .sansio import RunResult as RunResult
+    from .sansio import SessionInfo as SessionInfo
+    from .sansio import StatusChanged as StatusChanged
+    from .sansio import SubagentFinished as SubagentFinished
+    from .sansio import SubagentStarted as SubagentStarted
+    from .sansio import TextDelta as TextDelta
+    from .sansio import Tool as Tool
+    from .sansio import ToolCall as ToolCall
+    from .sansio import ToolCallDelta as ToolCallDelta
+    from .sansio import ToolResult as ToolResult
+    from .sansio import TurnEnded as TurnEnded
+    from .sansio import TurnError as TurnError
+    from .sansio import TurnStarted as TurnStarted
+    from .sansio import UnknownEvent as UnknownEvent
+    from .sansio import Usage as Usage
+    from .sansio import UserMessage as UserMessage
 else:
     __all__, __getattr__, __dir__ = lazy_exports(
         __name__,
         {
             "._errors": (
-                "HarnessError JsonRpcError LaunchError ProtocolError RequestTimeoutError "
-                "RuntimeResolveError SessionBusyError SessionNotFoundError SlowConsumerError "
-                "ToolError TransportClosedError TurnError UnsupportedError"
+                "ArgumentError HarnessError JsonRpcError LaunchError ProtocolError "
+                "RequestTimeoutError RuntimeResolveError SessionBusyError SessionNotFoundError "
+                "SlowConsumerError ToolError TransportClosedError UnsupportedError"
             ),
             "._image": "image",
             "._trio.client": "Client Subscription open_client",
@@ -77,15 +79,12 @@ else:
             "._trio.run": "RunStream",
             "._trio.session": "Session",
             ".launch": "McpServer Model Provider",
-            ".sansio._events": (
-                "AssistantMessage AttemptDiscarded Compacted Event GoalChanged Healed "
-                "HealRefused InboxChanged ReasoningDelta Retry StatusChanged SubagentFinished "
-                "SubagentStarted TextDelta ToolCall ToolCallDelta ToolResult TurnEnded "
-                "TurnStarted UnknownEvent Usage UserMessage"
+            ".sansio": (
+                "AssistantMessage AttemptDiscarded Compacted Event GoalChanged HealRefused "
+                "HealRule Healed InboxChanged ReasoningDelta RequestEnded Retry RunResult "
+                "SessionInfo StatusChanged SubagentFinished SubagentStarted TextDelta Tool "
+                "ToolCall ToolCallDelta ToolResult TurnEnded TurnError TurnStarted UnknownEvent "
+                "Usage UserMessage"
             ),
-            ".sansio._heal": "HealRule",
-            ".sansio._agent._result": "RunResult",
-            ".sansio._agent._stored": "SessionInfo",
-            ".sansio._agent._tools": "Tool",
         },
     )

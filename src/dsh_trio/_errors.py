@@ -1,12 +1,8 @@
-"""Every exception that the SDK raises on its own behalf."""
+"""The exceptions that the SDK raises on its own behalf. TurnError is beside RunResult."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from .sansio._agent._result import RunResult
-    from .sansio._heal import HealRule
+from typing import Any
 
 
 class HarnessError(Exception):
@@ -33,6 +29,13 @@ class SessionNotFoundError(JsonRpcError):
 
 class SessionBusyError(JsonRpcError):
     """Another runtime has this session open."""
+
+
+class ArgumentError(JsonRpcError, ValueError):
+    """An argument does not fit this runtime or session, such as a tool name that it lacks."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(-32602, message)
 
 
 class RequestTimeoutError(HarnessError, TimeoutError):
@@ -70,20 +73,6 @@ class LaunchError(HarnessError):
 
 class UnsupportedError(HarnessError):
     """This runtime, or this way of starting it, lacks the feature."""
-
-
-class TurnError(HarnessError):
-    """The run gave no trustworthy answer. `result` holds what happened until then.
-
-    `suggested_rule` is the strictest heal rule that would have saved the reply, if there is one.
-    """
-
-    suggested_rule: HealRule | None = None
-
-    def __init__(self, message: str, code: str, result: RunResult[Any]) -> None:
-        super().__init__(message)
-        self.code = code
-        self.result = result
 
 
 class ToolError(Exception):

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from .sansio._agent._prompt import image_block
+from .sansio import image_block
 
 
 def image(source: str | os.PathLike[str] | bytes) -> dict[str, str]:

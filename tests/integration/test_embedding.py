@@ -12,10 +12,8 @@ def test_the_core_runs_in_another_loop(name):
     argv = [sys.executable, "-X", "importtime", EXAMPLES / name]
     done = subprocess.run(argv, capture_output=True, text=True, check=True)
     assert done.stdout.splitlines() == [
-        "live: Once upon a time",
-        "stopped: CANCELLED",
-        "answer: The end.",
-        "healed: stop-reason",
+        "stopped: CANCELLED: the run was cancelled",
+        "answer: It is 5. healed: stop-reason",
     ]
     imported = [line.rpartition("|")[2].strip() for line in done.stderr.splitlines()]
     assert "msgspec" in imported

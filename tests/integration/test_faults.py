@@ -265,7 +265,7 @@ async def test_a_read_only_session_folder_is_an_error(gateway, options, profile,
     # A mount, because permissions would not stop root.
     wrapper = ["--dev-bind", "/", "/", "--ro-bind", sessions, sessions]
     launch = {"command": "bwrap", "args": [*wrapper, install_runtime()], "runtime_version": None}
-    with pytest.raises(dsh_trio.HarnessError, match=r"mkdir .*/sessions/"):
+    with pytest.raises(dsh_trio.HarnessError, match=r"(mkdir|open) .*/sessions/"):
         async with open_harness(**options | launch, profile=profile, bridge=bridge) as harness:
             await harness.run("Go.")
             assert not bridge, "with the bridge, the run itself must fail"

@@ -119,10 +119,12 @@ async def test_overlapping_runs_each_get_their_own_answer(gateway, options, brid
 
     async with open_harness(**options, bridge=bridge) as harness:
         pid = harness.pid
-        async with trio.open_nursery() as nursery, harness.session("one").stream("bad"):
-            for prompt in ("a", "b"):
-                nursery.start_soon(run, harness.session("one"), prompt)
-            await run(harness.session("one"), "bad")
+        async with trio.open_nursery() as nursery:
+            with pytest.raises(dsh_trio.TurnError, match="AUTH"):  # Although nobody reads it.
+                async with harness.session("one").stream("bad"):
+                    for prompt in ("a", "b"):
+                        nursery.start_soon(run, harness.session("one"), prompt)
+                    await run(harness.session("one"), "bad")
         assert harness.pid == pid
     assert outcomes == {"bad": "AUTH", "a": "re: a", "b": "re: b"}
 
@@ -201,7 +203,7 @@ async def test_a_turn_that_a_job_starts_is_nobodys_answer(gateway, options, work
         with harness.client.subscribe(session.id) as events:
             (workspace / "go").touch()
             await wait_for((await gateway.wait_for_request(3)).streaming)
-            async with session.stream("next") as run:
+            async with session.stream("next", until="idle") as run:
                 async for event in events:
                     if event.type == "agent/inbox/spliced" and b'"next"' in event.frame:
                         may_finish.set()

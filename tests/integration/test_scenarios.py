@@ -54,6 +54,7 @@ class World:
                     fields = msgspec.structs.asdict(event)
                     del fields["frame"]
                     fields.pop("delay", None)  # The runtime adds jitter.
+                    fields.pop("seconds", None)
                     self.note(type(event).__name__, *fields.values())
 
     async def run(self, session, prompt, *, on=None, **options):

@@ -10,7 +10,7 @@ import trio
 
 import dsh_trio
 from dsh_trio import ToolError, open_harness
-from dsh_trio._trio.launcher import _warn_once
+from dsh_trio._trio.launcher import warn_once
 from dsh_trio.testing import Call, HttpError, Reply
 from tests.support import VERSIONS, bash, echo, held, subagent, wait_for, was_told_of_subagent
 
@@ -89,8 +89,8 @@ async def test_any_other_exception_stops_the_run_and_reaches_its_caller(gateway,
         ):
             gateway.script = [Call(name)]
             with pytest.raises(error):
-                async with session.stream("Go."):
-                    await trio.sleep_forever()
+                async with session.stream("Go.") as run:
+                    await run.wait()
         assert len(gateway.requests) == 3
         gateway.script = echo
         assert (await session.run("next")).final_response == "re: next"
@@ -206,7 +206,7 @@ async def test_structured_output(gateway, options):
 
 
 async def test_a_sandbox_without_a_backend_is_reported_once(gateway, options, tmp_path, caplog):
-    _warn_once.cache_clear()
+    warn_once.cache_clear()
     for _ in range(2):
         async with open_harness(**options, env={"PATH": str(tmp_path)}) as harness:
             gateway.script = [bash("touch made"), "Refused."]

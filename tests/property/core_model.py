@@ -1,7 +1,8 @@
 """A model of the runtime and its bridge that moves one step at a time, and knows the right answer.
 
 It follows the real agent loop: an inbox, one turn per message, no next turn after a failed one,
-subagents that wake their parent, goals that start rounds, and a cancel that clears the inbox.
+subagents that wake their parent, goals that start rounds, jobs whose end starts a turn, and a
+cancel that clears the inbox. All work has a cause: the run that led to it, or None for a client.
 """
 
 from dataclasses import dataclass, field
@@ -34,6 +35,7 @@ class Task:
     until: str
     wants_output: bool
     run: object = None
+    id: int = 0
     prompts: int = 0
     messages: list = field(default_factory=list)
     answers: list = field(default_factory=list)
@@ -47,6 +49,7 @@ class Task:
 class Child:
     parent: str
     task: Task | None
+    cause: Task | None
     silent: bool
     """Parked or external: it never reports that it has finished."""
 
@@ -57,6 +60,8 @@ class Agent:
         self.is_open = self.stored = self.running = self.goal = self.deltas = False
         self.inbox, self.children, self.waits, self.steers = [], {}, [], set()
         self.prompted = self.latest = self.turn_of = self.output = None
+        self.cause = self.goal_cause = self.hold = None
+        self.causes, self.jobs, self.held_notices = [], [], []
         self.turns = 0
         self.has_silent_child = False
 
@@ -65,10 +70,17 @@ class Agent:
         """The run that what happens now belongs to for certain."""
         return self.latest if self.latest and not self.latest.answers else None
 
-    def enqueue(self, task=None):
+    @property
+    def live(self):
+        causes = [*self.causes, *self.jobs, *(child.cause for child in self.children.values())]
+        causes += [self.cause] * self.running + [self.goal_cause] * self.goal
+        return [cause.id for cause in causes if cause]
+
+    def enqueue(self, task=None, cause=None):
         id = f"m{next(self.runtime.serial)}"
         self.emit(wire.spliced(self.id, len(self.inbox), [id]))
         self.inbox.append(task)
+        self.causes.append(task or cause)
         self.wake()
         return id
 
@@ -81,10 +93,11 @@ class Agent:
     def start_turn(self):
         self.turns += 1
         self.turn_of = self.output = None
+        self.cause = self.prompted
         self.emit(wire.event(self.id, "turn/start", turn=self.turns))
         if self.inbox:
             self.emit(wire.spliced(self.id, 0, removedCount=1))
-            self.turn_of = self.inbox.pop(0)
+            self.turn_of, self.cause = self.inbox.pop(0), self.causes.pop(0)
             self.latest = self.turn_of or self.latest
             if self.latest and self.has_silent_child:
                 self.latest.may_end_later = True
@@ -92,6 +105,7 @@ class Agent:
     def speak(self, session, damaged=False):
         number = next(self.runtime.serial)
         text = f"{session} says {number}."
+        self.runtime.cause_of[text] = self.cause_of(session)
         if self.deltas and session == self.id:
             self.emit(wire.delta(session, text[:3]), wire.delta(session, text[3:]))
         frame = wire.said(session, text, number)
@@ -115,12 +129,35 @@ class Agent:
             self.note_rest()
 
     def set_goal(self, armed):
-        self.goal = armed
+        self.goal, self.goal_cause = armed, self.cause
         self.emit(wire.event(self.id, "goal/change", operation="create" if armed else "complete"))
+
+    def next_round(self):
+        self.enqueue(cause=self.goal_cause)
+
+    def cause_of(self, session):
+        return self.cause if session == self.id else self.children[session].cause
+
+    def start_job(self):
+        self.jobs.append(self.cause)
+
+    def finish_job(self, cause):
+        self.jobs.remove(cause)
+        if self.hold is not None and cause is not self.hold:
+            self.held_notices.append(cause)
+        elif not self.running:  # Else the notice joins the turn.
+            self.enqueue(cause=cause)
+
+    def end_hold(self, cancel, release):
+        if cancel or release:
+            self.jobs = [cause for cause in self.jobs if not release and cause is not self.hold]
+        notices, self.held_notices, self.hold = self.held_notices, [], None
+        for cause in [] if cancel or release else notices:
+            self.enqueue(cause=cause)
 
     def start_child(self, parent, silent=False):
         id = f"{self.id}.{next(self.runtime.serial)}"
-        self.children[id] = Child(parent, self.working_for, silent)
+        self.children[id] = Child(parent, self.working_for, self.cause_of(parent), silent)
         self.emit(wire.subagent("started", parent, id), wire.status(id, "running"))
         if silent:
             self.has_silent_child = True
@@ -137,13 +174,13 @@ class Agent:
         child = self.children.pop(id)
         if not child.silent:
             if child.parent == self.id:
-                self.enqueue()
+                self.enqueue(cause=child.cause)
             self.emit(wire.subagent("finished", child.parent, id))
 
     def stop(self):
         if self.inbox:
             self.emit(wire.spliced(self.id, 0, removedCount=len(self.inbox), outcome="canceled"))
-        self.inbox, self.goal = [], False
+        self.inbox, self.causes, self.goal = [], [], False
         if self.latest and (self.children or self.running):
             self.latest.failed = True
         self.runtime.abort_calls(self)
@@ -168,7 +205,7 @@ class Agent:
 class Call(NamedTuple):
     agent: Agent
     session: str
-    latest: Task | None
+    cause: Task | None
     turn_of: Task | None
 
 
@@ -180,6 +217,7 @@ class Runtime:
         self.stdin = []
         self.late_reply = None
         self.tasks = {}
+        self.cause_of = {}
         self.calls = {}
         """By token, those that the agent waits for."""
         self.unanswered = set()
@@ -191,9 +229,10 @@ class Runtime:
 
     def call(self, agent, session, name, arguments):
         token = next(self.serial)
-        self.calls[token] = Call(agent, session, agent.latest, agent.turn_of)
+        self.calls[token] = Call(agent, session, cause := agent.cause_of(session), agent.turn_of)
         self.unanswered.add(token)
         params = {"sessionId": session, "kind": "tool", "token": token, "name": name}
+        params["run"] = cause.id if cause else 0
         params["arguments"] = arguments.replace("TOKEN", str(token))
         self.emit(wire.frame(id=token, method="trio/call", params=params))
         return token
@@ -217,6 +256,7 @@ class Runtime:
         if method is None:
             self.unanswered.remove(id)  # Raises if a call is answered twice.
             if self.calls.pop(id, None):
+                assert "result" in message, "work lost its run's tools"
                 self.awaited_answers.append(message["result"]["text"])
             return
         try:
@@ -240,6 +280,7 @@ class Runtime:
             agent.deltas = False
             if params["cancel"] or params["release"]:
                 agent.stop()
+            agent.end_hold(params["cancel"], params["release"])
             agent.is_open &= not params["release"]
         if refuse:
             raise Refusal("the disk is full")
@@ -250,7 +291,11 @@ class Runtime:
                 agent.is_open = True
             case "run/begin":
                 self._create(agent)
-                agent.deltas = params["deltas"] != "none"
+                agent.hold = "no run yet"
+            case "run/end":
+                return {"live": agent.live}
+            case "session/create":
+                self._create(agent)
             case "session/working-directory/get":
                 self._create(agent)
                 return {"cwd": f"/{agent.id}"}
@@ -259,6 +304,9 @@ class Runtime:
                 if task := self.tasks.get(params["contentBlocks"][0]["text"]):
                     task.prompts += 1
                     agent.prompted = task
+                if run := params.get("run"):
+                    agent.prompted.id, agent.hold = run["id"], agent.prompted
+                    agent.deltas = run["deltas"] != "none"
                 return {"messageId": agent.enqueue(agent.prompted)}
             case "steer":
                 agent.steers.add(params["contentBlocks"][0]["text"])

@@ -1,15 +1,26 @@
 """An Engine, its user and the model runtime, interleaved as a tape of choices says."""
 
+import copy
 import json
 from functools import partial
 
-from dsh_trio import AssistantMessage, HarnessError, TextDelta, ToolError
-from dsh_trio.sansio import Engine, Phase, RunSpec
+from dsh_trio import AssistantMessage, HarnessError, TextDelta, ToolError, TransportClosedError
+from dsh_trio.sansio import (
+    CallStarted,
+    Engine,
+    Phase,
+    Ready,
+    Run,
+    RunSpec,
+    StartRuntime,
+    StopRuntime,
+)
 from dsh_trio.sansio._agent._tools import Tool
 from tests import core_wire as wire
 from tests.property.core_model import Runtime, Task
 
 FEATURES = ["subagents", "goals", "foreign", "idle", "tools", "output", "steer", "sessions", "junk"]
+FEATURES += ["jobs"]
 FAULTS = ["cancel", "turn-error", "refusal", "timeout", "lost-frame", "tool-bug", "abort", "eof"]
 
 
@@ -20,6 +31,13 @@ def lookup(token: int):
 LOOKUP = Tool(lookup)
 
 
+def tool_of(task):
+    """Every run has its own function under the same name."""
+    tool = copy.copy(LOOKUP)
+    tool.function = partial(lookup, task=task)
+    return tool
+
+
 class Bug(Exception):
     pass
 
@@ -28,14 +46,17 @@ class World:
     def __init__(self, tape, *, bridge, modern, enabled, sessions="ab"):
         self.tape, self.enabled, self.bridge = iter(tape), enabled, bridge
         self.runtime = Runtime(sessions, bridge=bridge, modern=modern)
-        self.jobs, self.replies, self.others, self.calls = [], [], [], {}
+        self.jobs, self.others, self.calls = [], [], {}
         self.steers, self.endings = {}, []
         self.troubled, self.excused = set(), set()
-        self.engine = Engine(tools=[LOOKUP] if bridge else [], on_job=partial(self.take_job, None))
-        self.engine.dispatcher.on_sent = self.replies.append
-        started = self.engine.start({}, bridge=bridge)
+        self.engine, self.link, self.is_over = Engine(), None, False
+        started = self.engine.start()
         self.exchange()
         started.result()
+
+    @property
+    def usable(self):
+        return self.link.usable
 
     @property
     def tasks(self):
@@ -51,16 +72,43 @@ class World:
                 moves += self.agent_moves(agent)
             moves[choice % len(moves)]()
             self.after_move()
-            if self.engine.must_stop:
+            if self.is_over:
                 break
         self.settle()
 
     def after_move(self):
-        self.runtime.stdin += wire.sent(self.engine)
+        while events := self.engine.events_received():
+            for event in events:
+                self.act(event)
+        self.runtime.stdin += [m for m in wire.sent(self.engine) if not self.says_goodbye(m)]
         for agent in self.runtime.agents.values():
             agent.note_rest()
             self.check_nobody_works_for_an_ended_run(agent)
         self.excused |= {t for t in self.tasks if t.session in self.troubled and not t.run.done}
+
+    def act(self, event):
+        match event:
+            case StartRuntime() if self.link is None:
+                self.engine.connect(wire.Launched(self.bridge))
+                self.link = self.engine._life.link
+            case StartRuntime():
+                self.engine.start_failed(TransportClosedError("there is no second runtime"))
+            case StopRuntime():
+                self.exit()
+            case CallStarted(job):
+                self.take_job(job)
+            case Ready(Run() as run):
+                self.endings.append(run.spec.context)
+
+    def says_goodbye(self, message):
+        if message.get("method") == "shutdown":
+            self.exit()
+            self.after_move()
+        return self.is_over
+
+    def exit(self):
+        self.is_over = True
+        self.engine.receive_eof()
 
     def trouble(self, *sessions):
         """Until all has settled, runs on these sessions (by default, on all) may fail."""
@@ -80,9 +128,9 @@ class World:
             yield lambda: self.steer(self.choose(working))
         if "sessions" in on:
             yield self.use_session
-        if jobs := [job for job in self.jobs if not job.over.done]:
-            yield lambda: self.choose(jobs).finish({"found": 1})
-            yield lambda: self.choose(jobs).fail(ToolError("no such thing"))
+        if jobs := [job for job in self.jobs if not job.done]:
+            yield lambda: self.do(self.choose(jobs))
+            yield lambda: self.do(self.choose(jobs), ToolError("no such thing"))
             if "tool-bug" in on:
                 yield lambda: self.crash(self.choose(jobs))
 
@@ -102,9 +150,10 @@ class World:
             output=int if task.wants_output else None,
             watch=self.choose(["nothing", "events", "root-deltas"]),
             release="sessions" in on and self.choose([False, True]),
+            tools=[tool_of(task)] if self.bridge else [],
+            context=task,
         )
-        task.run = self.engine.run(spec, partial(self.take_job, task))
-        task.run.add_done_callback(lambda: self.endings.append(task))
+        task.run = self.engine.run(spec)
 
     def cancel(self, task):
         self.trouble(task.session)
@@ -120,13 +169,23 @@ class World:
         uses = [engine.resume, engine.working_directory] + [engine.release] * self.bridge
         self.others.append(self.choose(uses)(self.choose(list(self.runtime.agents))))
 
-    def take_job(self, task, job):
-        call = self.calls[job.kwargs["token"]]
-        if task is not None:
-            assert task is call.latest, "a call went to the wrong run"
-        elif call.turn_of and call.session == call.agent.id:
-            assert call.turn_of.run.done, "a run's own call did not go to it"
+    def take_job(self, job):
+        if job.kind == "tool":
+            bound = job.bind()
+            call = self.calls[bound.keywords["token"]]
+            assert bound.keywords["task"] is call.cause is job.context, "another run's function"
+            assert job.run in (None, call.cause.run), "a call went to the wrong run"
+            if call.turn_of and call.session == call.agent.id and not job.done:
+                assert job.run or call.turn_of.run.done, "a run's own call did not go to it"
         self.jobs.append(job)
+
+    def do(self, job, error=None):
+        if job.kind != "tool":
+            wire.do(job)
+        elif error:
+            job.fail(error)
+        else:
+            job.finish({"found": 1})
 
     def crash(self, job):
         self.trouble(job.session_id[0])
@@ -150,7 +209,7 @@ class World:
         if "junk" in on:
             junk = [b"hello\n", b"glued \xff", b'{"id":4,"error":"log"}\n', wire.frame(id=1)]
             yield lambda: runtime.emit(self.choose(junk), wire.note("vendor/ping"))
-        if "timeout" in on and (due := [r for r in self.replies if not r.done]):
+        if "timeout" in on and (due := list(self.engine.agenda.limits)):
             yield lambda: self.expire(self.choose(due))
         yield self.rare_move
 
@@ -158,7 +217,7 @@ class World:
         match self.choose(range(8)):
             case 1 if "eof" in self.enabled:
                 self.trouble()
-                self.engine.receive_eof()
+                self.exit()
             case 2 | 3:
                 self.settle()
 
@@ -170,7 +229,7 @@ class World:
     def exchange(self):
         runtime = self.runtime
         self.after_move()
-        while runtime.stdout or runtime.stdin or runtime.late_reply:
+        while not self.is_over and (runtime.stdout or runtime.stdin or runtime.late_reply):
             while runtime.stdin or runtime.late_reply:
                 runtime.handle()
                 self.after_move()
@@ -182,9 +241,8 @@ class World:
         self.runtime.handle(refuse=True)
 
     def expire(self, reply):
-        if reply.limit != "none":
-            self.trouble()
-            self.engine.dispatcher.expire(reply, 1)
+        self.trouble()
+        reply.fail(self.engine.agenda.limits[reply].error)
 
     # The agents
 
@@ -195,12 +253,16 @@ class World:
             yield from self.tool_moves(agent, agent.id)
             if "goals" in on:
                 yield lambda: agent.set_goal(not agent.goal)
+            if self.bridge and "jobs" in on and agent.cause and len(agent.jobs) < 2:
+                yield from [agent.start_job] * 2
             if "turn-error" in on:
                 yield partial(self.fail_turn, agent)
             if self.bridge and "output" in on and not runtime.late_reply:
                 yield partial(self.submit, agent)
         elif agent.goal and not agent.running:
-            yield agent.enqueue
+            yield agent.next_round
+        if agent.jobs:
+            yield from [lambda: agent.finish_job(self.choose(agent.jobs))] * 2
         if agent.is_open and "foreign" in on and len(agent.inbox) < 2:
             yield agent.enqueue
         if leaves := [id for id in agent.leaves() if not runtime.is_blocked(id)]:
@@ -237,8 +299,7 @@ class World:
         """Let everything run to its end, with no further fault."""
         for _ in range(200):
             self.exchange()
-            if self.engine.must_stop:
-                self.engine.receive_eof()
+            if self.is_over and all(job.done or job.kind == "tool" for job in self.jobs):
                 return
             if not any(self.wind_down(agent) for agent in self.runtime.agents.values()):
                 self.troubled.clear()
@@ -246,8 +307,8 @@ class World:
         raise AssertionError("the engine keeps the runtime busy for ever")
 
     def wind_down(self, agent):
-        if jobs := [job for job in self.jobs if not job.over.done]:
-            jobs[0].finish("ok")
+        if jobs := [job for job in self.jobs if not job.done]:
+            self.do(jobs[0])
         elif any(call.agent is agent for call in self.runtime.calls.values()):
             raise AssertionError("the agent waits for a call that nobody will answer")
         elif agent.children:
@@ -258,10 +319,13 @@ class World:
             if agent.latest and agent.latest.wants_output:
                 self.submit(agent, valid=True)
                 self.exchange()
+                while jobs := [job for job in self.jobs if not job.done]:
+                    self.do(jobs[0])
+                self.exchange()
             if agent.running:
                 agent.end_turn()
         elif agent.goal:
-            agent.enqueue()
+            agent.next_round()
         else:
             return False
         return True
@@ -269,7 +333,7 @@ class World:
     # What must hold
 
     def check_nobody_works_for_an_ended_run(self, agent):
-        if self.engine.usable:
+        if self.usable:
             children = [c.task for c in agent.children.values() if c.task]
             tasks = [agent.turn_of, *agent.inbox, *(t for t in children if t.until == "settled")]
             assert not any(task and task.run.done for task in tasks), "work outlived its run"
@@ -282,9 +346,9 @@ class World:
             assert task.run.prompted.done
             assert task.prompts <= (task.run.prompted.error is None)
         steers = [reply for _, reply in self.steers.values()]
-        assert all(pending.done for pending in [*self.others, *self.replies, *steers])
-        assert all(job.over.done for job in self.jobs)
-        if self.engine.usable:
+        assert all(pending.done for pending in [*self.others, *steers])
+        assert all(job.done for job in self.jobs)
+        if self.usable:
             assert not self.runtime.unanswered
             assert "The call was cancelled." not in self.runtime.awaited_answers
 
@@ -295,7 +359,7 @@ class World:
         else:
             assert isinstance(run.error, HarnessError | Bug)
             no_output = task.wants_output and getattr(run.error, "code", "") == "INVALID_OUTPUT"
-            runtime_lost = not self.engine.usable and set(FAULTS) & set(self.enabled)
+            runtime_lost = not self.usable and set(FAULTS) & set(self.enabled)
             assert task in self.excused or no_output or runtime_lost, run.error
 
     def check_answer(self, task, result):
@@ -310,6 +374,9 @@ class World:
             right = task.answers if task.may_end_later else task.answers[:1]
             right = [a for a in right if a.messages == messages and not a.failed]
         assert right, "the run ended at the wrong moment, or has another's messages"
+        if task.until == "settled":
+            causes = {self.runtime.cause_of[text] for _, text, _ in messages}
+            assert causes <= {task, None}, "an earlier run's work is in the answer"
         heard = {text for text, (t, r) in self.steers.items() if t is task and r.error is None}
         assert heard <= right[-1].steers, "the run ended before a steer was heard"
         assert result.final_response == last_text(messages, task)
@@ -324,19 +391,20 @@ class World:
 
     def check_nothing_is_left(self):
         engine = self.engine
-        if engine.usable and not {"timeout", "refusal"} & set(self.enabled):
+        if self.usable and not {"timeout", "refusal"} & set(self.enabled):
             for id, agent in self.runtime.agents.items():
                 assert engine.holds(id) == agent.is_open
-        if engine.usable and self.bridge:
+        if self.usable and self.bridge:
             for id in self.runtime.agents:
                 engine.release(id)
             self.exchange()
-            router = engine.dispatcher.router
+            router, forest = self.link.router, engine._life.forest
             assert not any(agent.is_open for agent in self.runtime.agents.values())
-            assert not (engine._trees or router.owners)
+            assert not (forest.trees or forest._idle or router.owners)
+            assert list(self.link.mandates) == [0]
             assert not (router.lineage.parents or router.lineage._children)
-        connection = engine.dispatcher.connection
-        assert not (engine.dispatcher._replies or engine._jobs._open)
+        connection = self.link.connection
+        assert not (self.link._replies or engine.agenda.limits or engine._supervisor.load)
         assert not (connection._awaited or connection._owed or connection.buffered)
 
 

@@ -32,8 +32,10 @@ from dsh_trio.sansio import (
     Junk,
     Notification,
     Pending,
+    Ready,
     Response,
 )
+from dsh_trio.sansio._agenda import Agenda, Chore
 from dsh_trio.sansio._events._lineage import Lineage
 from dsh_trio.testing.strategies import chunkings, frames, json_values, junk_lines, session_trees
 from tests import core_wire as wire
@@ -152,7 +154,7 @@ def test_a_tree_subscription_gets_its_tree_and_no_other(first, second, random):
 
 @given(st.lists(st.none() | st.sampled_from([1, 700, 2000, 50_000]), min_size=10))
 def test_a_feed_keeps_to_its_budget_and_drops_nothing_in_silence(sizes):
-    feed, waiting = Feed(5000), []
+    feed, waiting = Feed(Agenda(), 5000), []
     for number, size in enumerate(sizes):
         if size is None:
             event = feed.take()
@@ -176,39 +178,34 @@ def error_of(feed):
     return None
 
 
-@given(st.lists(st.sampled_from(["add", "fail", "bug", "recover", "wait"]), max_size=6))
-def test_a_chain_of_results_settles_once_and_hides_no_bug(steps):
-    first = last = Pending()
-    failure, bug, expected, bugs, raised = ProtocolError(), ValueError(), 0, 0, []
+@given(st.lists(st.sampled_from(["settle", "interrupt", "run"])))
+def test_a_task_ends_once_and_a_chore_hides_no_bug(moves):
+    agenda, ends, raised = Agenda(), [], []
+    awaited, bug = Pending(agenda), ValueError()
 
-    def throw(error):
-        raise error
+    def steps():
+        try:
+            yield from awaited
+        finally:
+            ends.append(awaited.done)
 
-    for step in steps:
-        ok = isinstance(expected, int)
-        if step == "recover":
-            last, expected = last.then(int, lambda _: 0), expected if ok else 0
-        elif step in ("add", "wait"):
-            last = last.then(lambda n, step=step: n + 1 if step == "add" else Pending.of(n + 1))
-            expected = expected + 1 if ok else expected
+    chore = Chore(agenda, steps())
+    for move in [*moves, "settle", "run"]:
+        if move == "settle":
+            awaited.settle()
+        elif move == "interrupt":
+            chore.fail(bug)
         else:
-            error = failure if step == "fail" else bug
-            last = last.then(lambda _, error=error: throw(error))
-            bugs += ok and error is bug
-            expected = error if ok else expected
-    calls = []
-    last.add_done_callback(lambda: calls.append(last.error or last.result()))
-    try:
-        first.resolve(0)
-    except ValueError as error:
-        raised.append(error)
-    first.resolve(9)
-    first.reject(failure)
-    assert (calls, first.result()) == ([expected], 0)
-    assert raised == ([bug] if bugs else [])
+            try:
+                agenda.run()
+            except ValueError as error:
+                raised.append(error)
+    assert (len(ends), chore.done) == (1, True)
+    assert raised == ([bug] if chore.error else [])
+    assert not awaited._waiters
 
 
-KEYS = ["sessionId", "event", "type", "data", "token", "kind", "name", "arguments", "stream"]
+KEYS = ["run", "sessionId", "event", "type", "data", "token", "kind", "name", "arguments", "stream"]
 KEYS += ["childSessionId", "parentSessionId", "status", "inserted", "reason", "message", "content"]
 WORDS = ["s", "tool", "approve", "idle", "turn/end", "assistant/message", "agent/inbox/spliced"]
 METHODS = ["session.event", "session.status", "subagent.started", "subagent.finished", "trio/call"]
@@ -236,6 +233,7 @@ def altered_frames(draw):
     call = {
         "sessionId": "s",
         "kind": "tool",
+        "run": 1,
         "token": 1,
         "name": "submit_output",
         "arguments": "{}",
@@ -261,7 +259,7 @@ def test_no_json_makes_the_engine_raise_or_lose_a_run(values, stage):
     runtime = wire.Wire()
     run = getattr(runtime, stage)(output=int, watch="tree-deltas")
     runtime.feed(*(json.dumps(value).encode() + b"\n" for value in values))
-    runtime.engine.receive_eof()
+    runtime.exit()
     assert isinstance(run.error, HarnessError)
     assert all(event.type for event in iter(run.feed.take, None))
 
@@ -304,7 +302,6 @@ class Requests(RuleBasedStateMachine):
     def request(self, many):
         for _ in range(many):
             reply = self.dispatcher.request("m", {"text": "two\nlines"})
-            reply.add_done_callback(lambda reply=reply: self.settled.update([reply]))
             ids = [frame["id"] for frame in wire.sent(self.dispatcher.connection)]
             if self.closed:
                 assert ids == []
@@ -333,7 +330,7 @@ class Requests(RuleBasedStateMachine):
         }[how]
         self.outcomes.setdefault(reply, outcome)
         if how == "expire":
-            self.dispatcher.expire(reply, 1)
+            reply.fail(RequestTimeoutError())
         self.feed(frame, cut)
 
     @rule(name=st.none() | names, descendants=st.booleans())
@@ -392,6 +389,8 @@ class Requests(RuleBasedStateMachine):
 
     @invariant()
     def each_request_has_its_own_first_outcome(self):
+        events = self.dispatcher.events_received()
+        self.settled.update(event.subject for event in events if isinstance(event, Ready))
         for reply in self.replies:
             assert self.settled[reply] == (reply in self.outcomes)
             if reply.done:

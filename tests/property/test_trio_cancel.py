@@ -207,7 +207,7 @@ async def assert_nothing_waits(trial, harness):
     dispatcher = harness.client._dispatcher
     connection = dispatcher.connection
     assert not (dispatcher._replies or connection._awaited or connection._owed)
-    assert not (harness.client._link._deadlines or dispatcher.router._keys)
+    assert not (dispatcher.agenda.limits or dispatcher.router._keys)
     assert trial.wires[-1].written.endswith(b"\n")
 
 

@@ -110,7 +110,7 @@ async def test_a_timeout_fails_one_request_and_its_late_reply_is_dropped(
         assert (await peer.serve(client.request("next"), result="own"))[1] == "own"
 
 
-@pytest.mark.parametrize(("default", "timeout"), [(None, None), (5, math.inf)])
+@pytest.mark.parametrize(("default", "timeout"), [(math.inf, None), (5, math.inf)])
 async def test_no_timeout(autojump_clock, default, timeout):
     async with connected(request_timeout=default) as (client, peer):
         _, result = await peer.serve(client.request("slow", timeout=timeout), after=1e6, result=1)

@@ -14,6 +14,7 @@ import pytest
 
 from dsh_trio import Tool, ToolError
 from dsh_trio.sansio import RunSpec
+from tests import core_wire as wire
 from tests.core_wire import Wire
 
 if TYPE_CHECKING:
@@ -54,8 +55,7 @@ def properties(function):
 
 
 def call(function, **arguments):
-    args, kwargs = Tool(function).bind(json.dumps(arguments))
-    return function(*args, **kwargs)
+    return Tool(function).bind(json.dumps(arguments))()
 
 
 def test_structured_parameters_are_inlined_and_arrive_typed():
@@ -179,7 +179,7 @@ def test_no_parameters_and_no_docstring():
     spec = Tool(now).spec
     assert spec["description"] == "now"
     assert (spec["parameters"]["type"], spec["parameters"]["properties"]) == ("object", {})
-    assert Tool(now).bind("{}") == ([], {})
+    assert Tool(now).bind("{}").keywords == {}
 
 
 def test_what_cannot_be_a_tool_is_refused_at_once():
@@ -205,10 +205,10 @@ def test_what_cannot_be_a_tool_is_refused_at_once():
 
 
 def job_for(function, arguments):
-    runtime, jobs = Wire(), []
-    run = runtime.start(jobs.append, tools=[function])
+    runtime = Wire()
+    run = runtime.start(tools=[function])
     runtime.call(function.__name__, arguments)
-    return runtime, run, jobs
+    return runtime, run, runtime.jobs
 
 
 def echo(text: str = ""): ...
@@ -216,14 +216,15 @@ def echo(text: str = ""): ...
 
 def test_a_surrogate_in_arguments_is_replaced():
     _, _, (job,) = job_for(echo, r'{"text":"a\ud83d"}')
-    assert job.kwargs == {"text": "a\ufffd"}
+    assert job.bind().keywords == {"text": "a\ufffd"}
 
 
 def test_bad_arguments_go_back_to_the_model():
     for arguments in ('{"text":5}', "[]", "{", '{"text":' + "[" * 100_000):
-        runtime, run, jobs = job_for(echo, arguments)
+        runtime, run, _ = job_for(echo, arguments)
+        runtime.do_jobs()
         assert runtime.last()["result"]["text"].startswith("Invalid arguments")
-        assert not (jobs or run.done)
+        assert not run.done
 
 
 def test_results_become_text():
@@ -239,7 +240,7 @@ def test_results_become_text():
     ]:
         runtime, _, (job,) = job_for(echo, "{}")
         job.finish(value)
-        assert runtime.last()["result"] == {"ok": True, "text": text, "concludes": False}
+        assert runtime.last()["result"] == {"ok": True, "text": text}
 
 
 def test_a_result_that_is_not_json_names_the_tool():
@@ -249,17 +250,20 @@ def test_a_result_that_is_not_json_names_the_tool():
     for value in (object(), float("nan"), circular, {(1, 2): 3}):
         with pytest.raises(TypeError, match="tool 'echo' returned what is not JSON"):
             job.finish(value)
-    assert not job.over.done
+    assert not job.done
 
 
 def test_a_type_that_raises_fails_its_run_and_not_the_reader():
     def touch(value: Touchy): ...
 
     runtime, run, _ = job_for(touch, '{"value":{"key":"other"}}')
-    runtime.answer("trio/run/end")
+    runtime.do_jobs()
+    runtime.confirm_stops()
     assert isinstance(run.error, KeyError)
 
     runtime = Wire()
     run = runtime.start(output=Touchy)
-    runtime.finish('{"key":"other"}')
+    runtime.feed(wire.said("s", '{"key":"other"}'), wire.turn_end("s"), wire.status("s", "idle"))
+    runtime.do_jobs()
+    runtime.confirm_stops()
     assert isinstance(run.error, KeyError)

@@ -60,7 +60,7 @@ def test_the_protocol_page_names_every_method_and_event_type():
     sources = [*package.glob("sansio/_[aew]*/*.py"), *package.glob("_js/bridge/*.mjs")]
     names = re.findall(r"""["']((?:trio|session)/[a-z/-]+[a-z])["']""", "".join(map(read, sources)))
     wanted = {*names, *EVENT_TYPES, *METHODS} - {"session/event"}  # That one is the runtime's hook.
-    page = read(SPEC / "protocol.md")
+    page = read(SPEC / "protocol.md") + read(SPEC / "heal.md")
     assert not [name for name in wanted if f"`{name}`" not in page]
 
 
@@ -162,6 +162,6 @@ def test_a_transcript_replays_through_the_core(name):
     assert deltas == (["It is ", "5."] if bridge or version == CLASSIC else ["It is 5."])
     unread = {event.type for event in events if isinstance(event, dsh_trio.UnknownEvent)}
     assert unread & {*EVENT_TYPES, *METHODS} <= {DELTA}
-    with pytest.raises(dsh_trio.TurnError, match="AUTH: Bad key") as caught:
+    with pytest.raises(dsh_trio.TurnError, match=r"AUTH: .*Bad key") as caught:
         failed.result()
     assert caught.value.result.final_response == ""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from dsh_trio._errors import HarnessError, TransportClosedError, TurnError
+from dsh_trio import HarnessError, TransportClosedError, TurnError
 from dsh_trio.sansio._agent._result import RunResult
 from dsh_trio.sansio._events import AssistantMessage, Compacted, Event, Healed, Usage
 

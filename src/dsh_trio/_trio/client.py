@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from types import TracebackType
 from typing import Any, Self
 
+import msgspec
 import trio
 
 from .._errors import RequestTimeoutError, TransportClosedError
 from ..launch._options import DEFAULT_MODEL, DEFAULT_PROVIDER, StrPath, check_options
 from ..launch._prepare import initialize_params
-from ..sansio._agent._prompt import Prompt, check_session_id, content_blocks
-from ..sansio._agent._tree import Receipt
-from ..sansio._events import Event, Feed, Router
-from ..sansio._wire import Dispatcher, Reply, Request, RequestId
-from .launcher import StreamCarrier
-from .link import Link
-from .options import REQUEST_TIMEOUT, check_seconds
-from .waiting import Bell, FeedReader, open_plain_nursery, wait
+from ..sansio import Dispatcher, Event, Feed, Prompt, Request, check_session_id, content_blocks
+from .nurseries import open_background
+from .options import check_seconds
+from .pump import Pump
+
+
+class _Receipt(msgspec.Struct, rename="camel"):
+    message_id: str
 
 
 class Subscription:
@@ -29,23 +29,18 @@ class Subscription:
     TransportClosedError after the last event of a runtime that is gone.
     """
 
-    def __init__(self, router: Router, feed: Feed) -> None:
-        self._router = router
+    def __init__(self, dispatcher: Dispatcher, pump: Pump, feed: Feed) -> None:
+        self._dispatcher = dispatcher
+        self._pump = pump
         self._feed = feed
-        self._reader = FeedReader(feed)
 
     def close(self) -> None:
-        self._router.unsubscribe(self._feed)
+        self._pump.call(self._dispatcher.router.unsubscribe, self._feed)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         self.close()
 
     async def __aenter__(self) -> Self:
@@ -58,7 +53,7 @@ class Subscription:
         return self
 
     async def __anext__(self) -> Event:
-        if (event := await self._reader.next()) is None:
+        if (event := await self._pump.next_event(self._feed)) is None:
             raise StopAsyncIteration
         return event
 
@@ -66,13 +61,9 @@ class Subscription:
 class Client:
     """From `open_client`, or `harness.client`. Any number of tasks may use it at once."""
 
-    def __init__(self, dispatcher: Dispatcher, link: Link) -> None:
+    def __init__(self, dispatcher: Dispatcher, pump: Pump) -> None:
         self._dispatcher = dispatcher
-        self._link = link
-        self._unmatched = FeedReader(dispatcher.router.unmatched)
-        self._requested = Bell()
-        dispatcher.on_request = self._requested.ring
-        dispatcher.closed.add_done_callback(self._requested.ring)
+        self._pump = pump
 
     async def request(
         self, method: str, params: Any = None, *, timeout: float | None = None
@@ -86,10 +77,7 @@ class Client:
 
     async def notify(self, method: str, params: Any = None) -> None:
         """Send a notification, and wait until it is written."""
-        await trio.lowlevel.checkpoint_if_cancelled()
-        self._check_open()
-        self._dispatcher.connection.notify(method, params)
-        await self._link.drained()
+        await self._send(self._dispatcher.connection.notify, method, params)
 
     async def initialize(
         self,
@@ -112,7 +100,7 @@ class Client:
             "sessionId": check_session_id(session_id),
             "contentBlocks": content_blocks(prompt),
         }
-        receipt: Receipt = await self._call("session/prompt", params, Receipt, None)
+        receipt: _Receipt = await self._call("session/prompt", params, _Receipt, None)
         return receipt.message_id
 
     def subscribe(self, session_id: str | None = None) -> Subscription:
@@ -125,76 +113,68 @@ class Client:
 
     async def next_notification(self) -> Event:
         """The oldest notification that no subscription or run matched."""
-        event = await self._unmatched.next()
+        event = await self._pump.next_event(self._dispatcher.router.unmatched)
         assert event is not None  # This feed closes only with an error.
         return event
 
     async def next_request(self) -> Request:
         """The runtime's oldest request that nobody has taken. Answer it by its `id`."""
         dispatcher = self._dispatcher
-        await self._requested.until(lambda: dispatcher.requests or dispatcher.closed.done)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        await self._pump.until(dispatcher.changed, lambda: dispatcher.requests or dispatcher.error)
         self._check_open()
         return dispatcher.requests.popleft()
 
-    async def respond(self, id: RequestId, result: Any = None) -> None:
+    async def respond(self, id: int | str, result: Any = None) -> None:
+        await self._send(self._dispatcher.connection.respond, id, result)
+
+    async def respond_error(self, id: int | str, code: int, message: str, data: Any = None) -> None:
+        await self._send(self._dispatcher.connection.respond_error, id, code, message, data)
+
+    async def _send(self, queue: Callable[..., None], *arguments: Any) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
         self._check_open()
-        self._dispatcher.connection.respond(id, result)
-        await self._link.drained()
+        self._pump.call(queue, *arguments)
+        await self._pump.drained()
 
-    async def respond_error(self, id: RequestId, code: int, message: str, data: Any = None) -> None:
+    async def _call(self, method: str, params: Any, shape: Any, timeout: float | None) -> Any:
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._check_open()
-        self._dispatcher.connection.respond_error(id, code, message, data)
-        await self._link.drained()
-
-    async def _call(
-        self, method: str, params: Mapping[str, Any] | None, shape: Any, timeout: float | None
-    ) -> Any:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        limit: Any = "reply" if timeout is None else "none"
-        reply: Reply[Any] = self._dispatcher.request(method, params, shape, limit)
+        reply = self._pump.call(self._dispatcher.request, method, params, shape, timeout)
         try:
-            if timeout is not None:
-                with trio.move_on_after(timeout):
-                    return await wait(reply)
-                self._dispatcher.expire(reply, timeout)
-            return await wait(reply)
+            return await self._pump.wait(reply)
         finally:
-            self._dispatcher.abandon(reply, RequestTimeoutError(f"{method} was cancelled"))
+            if not reply.done:
+                self._pump.call(reply.fail, RequestTimeoutError(f"{method} was cancelled"))
 
     def _subscribe(self, session_id: str | None, *, descendants: bool) -> Subscription:
         self._check_open()
-        router = self._dispatcher.router
-        return Subscription(router, router.subscribe(session_id, descendants=descendants))
+        feed = self._dispatcher.router.subscribe(session_id, descendants=descendants)
+        return Subscription(self._dispatcher, self._pump, feed)
 
     def _check_open(self) -> None:
-        if self._dispatcher.closed.done:
-            raise self._dispatcher.closed.result()
+        if self._dispatcher.error:
+            raise self._dispatcher.error
 
 
 @asynccontextmanager
 async def open_client(
-    stream: trio.abc.Stream, *, request_timeout: float | None = REQUEST_TIMEOUT
+    stream: trio.abc.Stream, *, request_timeout: float | None = None
 ) -> AsyncIterator[Client]:
     """Speak to a runtime over any Trio stream, which is closed on exit."""
-    check_seconds("request_timeout", request_timeout)
-    dispatcher = Dispatcher()
-    link = Link(stream, dispatcher, StreamCarrier(stream).explain, request_timeout)
-    # Shielded, so that a cancelled body can still say goodbye in its `finally`.
-    pumps = trio.CancelScope(shield=True)
+    dispatcher = Dispatcher(request_timeout=check_seconds("request_timeout", request_timeout))
 
-    async def pump() -> None:
-        with pumps:
-            await link.run()
+    async def listen() -> None:
+        error = TransportClosedError("the runtime closed the connection")
+        error.__cause__ = await pump.carry(stream)
+        pump.call(dispatcher.close, error)
 
     try:
-        async with open_plain_nursery() as nursery:
-            nursery.start_soon(pump)
+        async with open_background() as nursery:
+            pump = Pump(dispatcher, nursery)
+            nursery.start_soon(listen)
             try:
-                yield Client(dispatcher, link)
+                yield Client(dispatcher, pump)
             finally:
-                pumps.cancel()
+                pump.call(dispatcher.close, TransportClosedError("the client is closed"))
     finally:
-        dispatcher.close(TransportClosedError("the client is closed"))
         await trio.aclose_forcefully(stream)

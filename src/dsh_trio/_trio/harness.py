@@ -9,23 +9,15 @@ from typing import Any, TypeVar, overload
 
 import trio
 
-from .._errors import HarnessError
+from .._errors import HarnessError, UnsupportedError
 from ..launch._options import StrPath
-from ..sansio._agent._peer import missing_bridge
-from ..sansio._agent._prompt import Prompt
-from ..sansio._agent._result import RunResult
-from ..sansio._agent._spec import Until
-from ..sansio._agent._stored import SessionInfo
-from ..sansio._agent._tools import Tools
-from ..sansio._heal import HealRule, HealService
+from ..sansio import Engine, HealRule, Placement, Prompt, RunResult, SessionInfo, Tools, Until
 from .client import Client
-from .jobs import job_starter
+from .driver import Driver
 from .launcher import Launcher
-from .options import Settings, heal_service
-from .runtime import Runtime
+from .nurseries import open_background
+from .options import Settings, heal_rules
 from .session import OnNotification, Session
-from .supervisor import Supervisor
-from .waiting import open_plain_nursery
 
 T = TypeVar("T")
 
@@ -33,26 +25,23 @@ T = TypeVar("T")
 class Pool:
     """Sessions spread over runtimes. A session stays with its runtime while it is open there."""
 
-    def __init__(
-        self, supervisors: list[Supervisor], launcher: Launcher, heal: HealService
-    ) -> None:
-        self._supervisors = supervisors
+    def __init__(self, drivers: list[Driver], launcher: Launcher) -> None:
+        self._drivers = {driver.engine: driver for driver in drivers}
+        self._placement = Placement(list(self._drivers))
         self._launcher = launcher
-        self._heal = heal
-        self._rotation = 0
 
     @property
     def pids(self) -> list[int]:
         """The process ids of the runtimes that are up."""
-        runtimes = [supervisor.serving for supervisor in self._supervisors]
-        return [runtime.pid for runtime in runtimes if runtime and runtime.pid]
+        drivers = self._drivers.values()
+        return [driver.pid for driver in drivers if driver.pid and driver.engine.dispatcher]
 
     async def start(self) -> None:
         """Start what is not running. Every other call does so too, when it needs to."""
-        for supervisor in self._supervisors:
-            supervisor.start()
-        for supervisor in self._supervisors:
-            await supervisor.runtime()
+        await trio.lowlevel.checkpoint_if_cancelled()
+        starts = {driver: driver.call(driver.engine.start) for driver in self._drivers.values()}
+        for driver, start in starts.items():
+            await driver.wait(start)
 
     @overload
     async def run(
@@ -112,27 +101,25 @@ class Pool:
     async def resume(self, session_id: str, *, tools: Tools = ()) -> Session:
         """Open a stored session. Raises SessionNotFoundError or SessionBusyError."""
         session = self.session(session_id, tools=tools)
-        await session._resume()
+        driver = self._place(session_id)
+        await driver.ask(driver.engine.resume, session_id)
         return session
 
     async def sessions(self, *, subagents: bool = False) -> list[SessionInfo]:
         """The stored sessions, newest first."""
-        return await self._supervisors[0].ask(lambda engine: engine.sessions(subagents=subagents))
+        driver = self._place("")
+        return await driver.ask(driver.engine.sessions, subagents=subagents)
 
     def set_heal_rules(self, rules: Sequence[HealRule] | StrPath) -> None:
         """Replace the rules from the next model request on, never for one in flight."""
         if not self._launcher.bridge:
-            raise missing_bridge("set_heal_rules()")
-        self._heal.rules = heal_service(rules).rules
+            raise UnsupportedError("set_heal_rules() needs the bridge, which is off")
+        checked = heal_rules(rules)
+        for engine in self._drivers:
+            engine.set_heal_rules(checked)
 
-    def _place(self, session_id: str) -> Supervisor:
-        for supervisor in self._supervisors:
-            if supervisor.holds(session_id):
-                return supervisor
-        # Ties rotate, or sessions that are opened one by one would all land on the first.
-        self._rotation = (self._rotation + 1) % len(self._supervisors)
-        rotated = self._supervisors[self._rotation :] + self._supervisors[: self._rotation]
-        return min(rotated, key=lambda supervisor: supervisor.load)
+    def _place(self, session_id: str) -> Driver:
+        return self._drivers[self._placement.engine_for(session_id)]
 
 
 class Harness(Pool):
@@ -146,9 +133,10 @@ class Harness(Pool):
     @property
     def client(self) -> Client:
         """The low-level client of the present runtime. A restart brings a new one."""
-        if (runtime := self._supervisors[0].serving) is None:
+        driver = self._place("")
+        if (dispatcher := driver.engine.dispatcher) is None:
             raise HarnessError("no runtime is up; `await harness.start()` starts one")
-        return runtime.client
+        return Client(dispatcher, driver)
 
 
 P = TypeVar("P", bound=Pool)
@@ -158,28 +146,21 @@ P = TypeVar("P", bound=Pool)
 async def serve(
     kind: type[P], size: int, settings: Settings, launcher: Launcher
 ) -> AsyncIterator[P]:
-    heal = settings.heal or HealService()
-    async with open_plain_nursery() as processes, open_plain_nursery() as notifications:
-        # For calls into Python that no run owns, such as from a turn that a job started.
-        on_job = job_starter(notifications, supervised=False)
-
-        def make_runtime() -> Runtime:
-            return Runtime(settings, launcher, heal, on_job)
-
-        supervisors = [Supervisor(processes, make_runtime) for _ in range(size)]
+    async with open_background() as nursery:
+        drivers = [Driver(Engine(**settings.engine), launcher, nursery) for _ in range(size)]
         try:
-            pool = kind(supervisors, launcher, heal)
-            if settings.lazy:
-                await trio.lowlevel.checkpoint()
-            else:
+            pool = kind(drivers, launcher)
+            await trio.lowlevel.checkpoint()
+            if not settings.lazy:
                 await pool.start()
             yield pool
         finally:
-            for supervisor in supervisors:
-                supervisor.close()
-            save_errors = [await supervisor.wait_closed() for supervisor in supervisors]
-        for error in filter(None, save_errors):
-            raise error
+            closings = {driver.call(driver.engine.close): driver for driver in drivers}
+            with trio.CancelScope(shield=True):
+                for closing, driver in closings.items():
+                    await driver.until(closing, lambda: closing.done)  # noqa: B023
+        for closing in closings:
+            closing.result()
 
 
 def _new_id() -> str:

@@ -3,60 +3,102 @@
 from __future__ import annotations
 
 import contextvars
-import functools
 import inspect
-import logging
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import trio
 
 from .._errors import ToolError
-from ..sansio._agent._jobs import Job
+from ..sansio import Job, Pending
+from .nurseries import sole_failure
+from .pump import Pump
 
-# The sessions whose turns wait for the present task, outermost first.
-_serving: contextvars.ContextVar[tuple[Job, ...]] = contextvars.ContextVar("serving", default=())
+current_job: contextvars.ContextVar[Job | None] = contextvars.ContextVar("job", default=None)
 
 
-def job_starter(nursery: trio.Nursery, *, supervised: bool) -> Callable[[Job], None]:
-    """Start each job in `nursery`, with the context variables that are current now.
+class RunNursery:
+    """Holds the calls of one run's session tree.
 
-    A job that fails has stopped the agent already. If `supervised`, it also raises here.
+    A task of the harness hosts it, from the first call on, so the run's caller needs no scope.
     """
-    context = contextvars.copy_context()
 
-    def start(job: Job) -> None:
-        context.run(nursery.start_soon, _run_job, job, supervised)
+    def __init__(self) -> None:
+        self.variables = contextvars.copy_context()
+        self.failure: BaseException | None = None
+        self._calls: trio.MemorySendChannel[Callable[[], Any]] | None = None
+        self._emptied = trio.Event()
 
-    return start
+    def start_soon(
+        self, call: Callable[[], Any], run: Pending[Any], pump: Pump, harness: trio.Nursery
+    ) -> None:
+        async def host(calls: trio.MemoryReceiveChannel[Callable[[], Any]]) -> None:
+            try:
+                async with trio.open_nursery() as nursery:
+                    async for call in calls:
+                        self.variables.run(nursery.start_soon, call)
+            except BaseExceptionGroup as group:
+                if isinstance(failure := sole_failure(group), trio.Cancelled):
+                    raise
+                self.failure = failure
+                pump.call(run.fail, RuntimeError(f"a tool or hook raised {failure!r}"))
+            finally:
+                self._emptied.set()
+
+        if self._calls is None:
+            self._calls, calls = trio.open_memory_channel[Callable[[], Any]](math.inf)
+            harness.start_soon(host, calls)
+        self._calls.send_nowait(call)
+
+    async def aclose(self) -> None:
+        """For when the run is done, and has therefore dropped its calls."""
+        if self._calls is not None:
+            self._calls.close()
+            await self._emptied.wait()
 
 
-def sessions_waiting_for_this_task() -> list[str]:
-    return [job.session_id for job in _serving.get() if not job.over.done]
+class Jobs:
+    def __init__(self, pump: Pump, nursery: trio.Nursery) -> None:
+        self._pump = pump
+        self._nursery = nursery
+        self._variables = contextvars.copy_context()
+        self._scopes: dict[Job, trio.CancelScope] = {}
 
+    def start(self, job: Job) -> None:
+        if job.done:
+            return
+        call = partial(self._do, job)
+        if job.run:
+            job.context.start_soon(call, job.run, self._pump, self._nursery)
+        else:
+            variables = job.context.variables if job.context else self._variables
+            variables.run(self._nursery.start_soon, call)
 
-async def _run_job(job: Job, supervised: bool) -> None:
-    _serving.set((*_serving.get(), job))
-    with trio.CancelScope() as scope:
-        job.over.add_done_callback(scope.cancel)
+    def cancel(self, job: Job) -> None:
+        if scope := self._scopes.get(job):
+            scope.cancel()
+
+    async def _do(self, job: Job) -> None:
+        current_job.set(job)
         try:
-            await trio.lowlevel.checkpoint_if_cancelled()
-            job.finish(await _call(functools.partial(job.function, *job.args, **job.kwargs)))
-        except ToolError as error:
-            job.fail(error)
+            with trio.CancelScope() as self._scopes[job]:
+                if not job.done:
+                    self._pump.call(job.finish, await _call(job.bind(), job.may_block))
         except Exception as error:
-            job.fail(error)
-            if supervised:
+            self._pump.call(job.fail, error)
+            if job.run and not isinstance(error, ToolError):
                 raise
-            logging.getLogger("dsh_trio").exception(
-                "%s %r failed, so session %r was stopped", job.kind, job.name, job.session_id
-            )
+        finally:
+            del self._scopes[job]
 
 
-async def _call(call: functools.partial[Any]) -> Any:
-    if inspect.iscoroutinefunction(call):
-        return await call()
-    # A thread cannot be stopped, and a cancelled run must not wait for it.
-    # The value is boxed because Trio refuses a coroutine from a lambda or a callable object.
-    (value,) = await trio.to_thread.run_sync(lambda: (call(),), abandon_on_cancel=True)
+async def _call(call: Callable[[], Any], may_block: bool) -> Any:
+    if may_block and not inspect.iscoroutinefunction(call):
+        # A thread cannot be stopped, and a cancelled run must not wait for it.
+        # The value is boxed because Trio refuses a coroutine from a lambda or a callable object.
+        (value,) = await trio.to_thread.run_sync(lambda: (call(),), abandon_on_cancel=True)
+    else:
+        value = call()
     return await value if inspect.isawaitable(value) else value

@@ -3,70 +3,57 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cache, partial
-from typing import Any, Protocol
+from typing import Any
 
 import trio
 
-from .._errors import HarnessError, TransportClosedError
 from ..launch import Launch, LaunchOptions, prepare
 from ..launch._prepare import initialize_params
 from .process import RuntimeProcess
 
 
-class Carrier(Protocol):
-    """What a runtime's bytes travel on."""
-
-    stream: trio.abc.Stream
-
-    @property
-    def pid(self) -> int | None: ...
-
-    @property
-    def stderr(self) -> str: ...
-
-    def startup_problem(self) -> str | None: ...
-
-    async def watch(self) -> None: ...
-
-    async def explain(self, cause: OSError | None) -> HarnessError: ...
-
-    async def stop(self, patience: float) -> None: ...
-
-
 class StreamCarrier:
+    """The caller's own stream, in the place of a RuntimeProcess and of its Launch."""
+
     pid = None
-    stderr = ""
 
-    def __init__(self, stream: trio.abc.Stream) -> None:
+    def __init__(self, stream: trio.abc.Stream, initialize: dict[str, Any], bridge: bool) -> None:
         self.stream = stream
+        self.launch = self
+        self.initialize = initialize
+        self.bridge = bridge
+        self.expected: Mapping[str, str] = {}
 
-    def startup_problem(self) -> None:
+    def redact(self, text: str) -> str:
+        return text
+
+    def startup_problem(self, stderr: str) -> None:
         return None
 
-    async def watch(self) -> None:
+    async def watch(self, on_stderr: Callable[[bytes], object]) -> None:
         """There is nothing but the stream."""
 
-    async def explain(self, cause: OSError | None) -> HarnessError:
-        error = TransportClosedError("the runtime closed the connection")
-        error.__cause__ = cause
-        return error
+    async def exit_code(self) -> None:
+        return None
 
     async def stop(self, patience: float) -> None:
         await trio.aclose_forcefully(self.stream)
+
+
+Carrier = RuntimeProcess | StreamCarrier
 
 
 class Launcher:
     def __init__(
         self, options: LaunchOptions, connect: Callable[[], Awaitable[trio.abc.Stream]] | None
     ) -> None:
-        self.initialize: dict[str, Any] = initialize_params(options)
+        self._initialize = initialize_params(options)
         self.bridge = options.get("bridge") is not False
-        self.redact: Callable[[str], str] = str
         # A lazy start must not follow a later chdir.
         self._options = options.copy()
-        self._options["cwd"] = self.initialize["cwd"]
+        self._options["cwd"] = self._initialize["cwd"]
         self._connect = connect
         self._launch: Launch | None = None
         self._preparing = trio.Lock()
@@ -80,7 +67,7 @@ class Launcher:
 
     async def start(self) -> Carrier:
         if self._connect is not None:
-            return StreamCarrier(await self._connect())
+            return StreamCarrier(await self._connect(), self._initialize, self.bridge)
         if self._ready:
             return self._ready.pop()
         return await RuntimeProcess.spawn(await self._prepared())
@@ -89,7 +76,7 @@ class Launcher:
         if self._launch and (
             problem := await trio.to_thread.run_sync(self._launch.sandbox_problem)
         ):
-            _warn_once(problem)
+            warn_once(problem)
 
     async def aclose(self) -> None:
         with trio.CancelScope(shield=True):
@@ -103,12 +90,11 @@ class Launcher:
             if self._launch is None:
                 checkpoint = trio.from_thread.check_cancelled
                 work = partial(prepare, checkpoint=checkpoint, **self._options)
-                self._launch = launch = await trio.to_thread.run_sync(work)
-                self.initialize, self.bridge = launch.initialize, launch.bridge
-                self.redact = launch.redact
+                self._launch = await trio.to_thread.run_sync(work)
+                self.bridge = self._launch.bridge
             return self._launch
 
 
 @cache
-def _warn_once(message: str) -> None:
+def warn_once(message: str) -> None:
     logging.getLogger("dsh_trio").warning("%s", message)

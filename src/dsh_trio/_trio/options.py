@@ -1,8 +1,7 @@
-"""The options of `open_harness` beyond those that start the runtime."""
+"""The options of `open_harness`, sorted into the launch's and the engine's."""
 
 from __future__ import annotations
 
-import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -13,17 +12,15 @@ from ..launch import LaunchOptions, check_options
 from ..launch._options import StrPath
 
 if TYPE_CHECKING:
-    from ..sansio._agent._tools import Tool
-    from ..sansio._heal import HealRule, HealService
+    from ..sansio import HealRule, Tool
 
-STARTUP_TIMEOUT = 60.0
-REQUEST_TIMEOUT = 300.0
-SHUTDOWN_GRACE = 10.0
+_TIMEOUTS = ("startup_timeout", "request_timeout", "shutdown_grace")
+_FUNCTIONS = ("tools", "approve", "before_tool")
 _SENT_OVER_THE_WIRE = {"provider", "model", "reasoning_effort", "max_tokens", "cwd", "bridge"}
 
 
 class HarnessOptions(LaunchOptions, total=False):
-    """See docs/configuration.md. `None` means unset, and for a timeout, none."""
+    """See docs/configuration.md. `None` means unset, and `math.inf` lifts a timeout."""
 
     tools: Iterable[Tool | Callable[..., Any]] | None
     approve: Callable[[str, dict[str, Any], str], Awaitable[bool] | bool] | None
@@ -40,17 +37,15 @@ class Settings:
     """Checked options. It loads the core only for those that need it."""
 
     def __init__(self, options: HarnessOptions) -> None:
-        rest: dict[str, Any] = dict(options)
-        if "timeout" in rest:
+        if "timeout" in options:
             raise TypeError("unknown option 'timeout'; for a deadline, use trio.move_on_after()")
-        self.startup_timeout = _seconds(rest, "startup_timeout", STARTUP_TIMEOUT)
-        self.request_timeout = _seconds(rest, "request_timeout", REQUEST_TIMEOUT)
-        self.grace = _seconds(rest, "shutdown_grace", SHUTDOWN_GRACE) or SHUTDOWN_GRACE
-        self.approve = _function(rest, "approve", "name", "arguments", "reason")
-        self.before_tool = _function(rest, "before_tool", "name", "arguments")
-        self.connect = _function(rest, "connect")
-        self.lazy = bool(rest.pop("lazy", False))
-        tools, heal = rest.pop("tools", None), rest.pop("heal", None)
+        rest: dict[str, Any] = dict(options)
+        self.engine = {name: check_seconds(name, rest.pop(name, None)) for name in _TIMEOUTS}
+        self.connect, self.lazy = rest.pop("connect", None), rest.pop("lazy", None)
+        if self.connect is not None and not callable(self.connect):
+            raise TypeError(f"connect must be a function, not {type(self.connect).__name__}")
+        functions = {name: rest.pop(name) for name in _FUNCTIONS if name in rest}
+        heal = rest.pop("heal", None)
         check_options(rest, also_known=HarnessOptions.__optional_keys__)
         given = {name for name, value in rest.items() if value is not None}
         if self.connect and (ignored := sorted(given - _SENT_OVER_THE_WIRE)):
@@ -59,45 +54,27 @@ class Settings:
                 "starts no process"
             )
         self.launch = cast(LaunchOptions, rest)
-        self.tools: list[Tool] = []
-        if tools is not None:
-            from ..sansio._agent._tools import tools_by_name
+        self.engine |= {name: rest.get(name) for name in ("provider", "model", "permission_mode")}
+        if functions:
+            from ..sansio import Options
 
-            self.tools = list(tools_by_name(tools).values())
-        self.heal = None if heal is None else heal_service(heal)
+            self.engine["base"] = Options().add(**functions)
+        if heal is not None:
+            self.engine["heal"] = heal_rules(heal)
 
 
-def heal_service(heal: Sequence[HealRule] | StrPath) -> HealService:
+def heal_rules(heal: Sequence[HealRule] | StrPath) -> Any:
     from .._heal_file import RuleFile
-    from ..sansio._heal import HealRule, HealService
+    from ..sansio import HealRule, HealService
 
     if not isinstance(heal, Iterable | os.PathLike | HealRule):
         raise TypeError(f"heal takes rules, such as [HealRule('*')], or a path; not {heal!r}")
-    return HealService(RuleFile(heal) if isinstance(heal, str | os.PathLike) else heal)
+    return RuleFile(heal) if isinstance(heal, str | os.PathLike) else HealService(heal).rules
 
 
-def check_seconds(name: str, value: object) -> None:
-    if value is None:
-        return
-    if isinstance(value, bool) or not isinstance(value, int | float):
+def check_seconds(name: str, value: Any) -> Any:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, int | float)):
         raise TypeError(f"{name} must be a number of seconds, not {type(value).__name__}")
-    if not value > 0:
+    if value is not None and not value > 0:
         raise ValueError(f"{name} must be more than 0 seconds, not {value}")
-
-
-def _seconds(options: dict[str, Any], name: str, default: float) -> float | None:
-    value: float | None = options.pop(name, default)
-    check_seconds(name, value)
-    return value
-
-
-def _function(options: dict[str, Any], name: str, *parameters: str) -> Callable[..., Any] | None:
-    value: Callable[..., Any] | None = options.pop(name, None)
-    if value is not None and not callable(value):
-        raise TypeError(f"{name} must be a function, not {type(value).__name__}")
-    if inspect.isfunction(value) or inspect.ismethod(value):
-        try:
-            inspect.signature(value, follow_wrapped=False).bind(*parameters)
-        except TypeError:
-            raise TypeError(f"{name} must take the arguments ({', '.join(parameters)})") from None
     return value

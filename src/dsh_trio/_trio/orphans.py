@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 
 def new_marker() -> str:
@@ -15,25 +16,27 @@ def new_marker() -> str:
 
 
 def kill_orphans(marker: str, runtime_pid: int) -> list[int]:
-    """Kill what provably came from a dead runtime. Returns descriptors that signal the exits."""
+    """Kill what provably came from a dead runtime, and return those pids."""
     if sys.platform != "linux":
         return []
     entry = f"\0{marker}=".encode()
     pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
     # The runtime led a session of its own, unless its pid has gone to someone else by now.
     session = None if runtime_pid in pids else runtime_pid
-    exits = []
+    killed = []
     for pid in pids:
-        if not _is_ours(pid, entry, session):
-            continue
-        with suppress(OSError):
-            exits.append(os.pidfd_open(pid))
-            # Checked again with the process pinned, so that a reused pid is never signalled.
-            if _is_ours(pid, entry, session):
-                signal.pidfd_send_signal(exits[-1], signal.SIGKILL)
-            else:
-                os.close(exits.pop())
-    return exits
+        if _is_ours(pid, entry, session):
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+                killed.append(pid)
+    return killed
+
+
+def is_running(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] != b"Z"
+    except OSError:
+        return False
 
 
 def _is_ours(pid: int, entry: bytes, session: int | None) -> bool:

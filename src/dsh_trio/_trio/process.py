@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 import signal
 import subprocess
+from collections.abc import Callable
 from contextlib import suppress
 
 import trio
 
-from .._errors import LaunchError, TransportClosedError
+from .._errors import LaunchError
 from ..launch import Launch
-from .orphans import kill_orphans, new_marker
+from .orphans import is_running, kill_orphans, new_marker
 
-_STDERR_LINES = 400
-_STDERR_BYTES = 256 * 1024
 _TERMINATE_GRACE = 2.0
 # How long a pipe may stay open after the process has gone, and the other way round.
 _LINGER = 1.0
@@ -24,11 +23,10 @@ class RuntimeProcess:
     def __init__(self, process: trio.Process, launch: Launch, marker: str) -> None:
         assert process.stdio is not None
         self.stream: trio.abc.Stream = process.stdio
-        self.pid = process.pid
+        self.pid: int = process.pid
         self._process = process
-        self._launch = launch
+        self.launch = launch
         self._marker = marker
-        self._stderr = bytearray()
         self._stderr_ended = trio.Event()
 
     @classmethod
@@ -51,40 +49,22 @@ class RuntimeProcess:
             raise LaunchError(f"cannot start the runtime: {error.strerror}: {culprit}") from error
         return cls(process, launch, marker)
 
-    @property
-    def stderr(self) -> str:
-        lines = self._stderr.decode(errors="replace").rstrip("\n").split("\n")
-        return self._launch.redact("\n".join(lines[-_STDERR_LINES:]))
-
-    def startup_problem(self) -> str | None:
-        return self._launch.startup_problem(self._stderr.decode(errors="replace"))
-
     @trio.lowlevel.enable_ki_protection
-    async def watch(self) -> None:
+    async def watch(self, on_stderr: Callable[[bytes], object]) -> None:
         """Drain stderr; after the exit, end the pipes even if a grandchild holds them."""
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._drain_stderr)
+            nursery.start_soon(self._drain_stderr, on_stderr)
             await self._process.wait()
             await self._reap()
             await trio.sleep(_LINGER)
             await self._close_pipes()
 
-    async def explain(self, cause: OSError | None) -> TransportClosedError:
+    async def exit_code(self) -> int | None:
+        """For when its output has ended. None if it lives on."""
         with trio.move_on_after(_LINGER):
             await self._process.wait()
             await self._stderr_ended.wait()
-        code = self._process.returncode
-        if code is None:
-            message = "the runtime closed its pipes"
-        elif code < 0:
-            message = f"the runtime was killed by signal {-code} ({signal.strsignal(-code)})"
-        else:
-            message = f"the runtime exited with code {code}"
-            if problem := self.startup_problem():
-                message += f": {problem}"
-        error = TransportClosedError(message, code, self.stderr)
-        error.__cause__ = cause
-        return error
+        return self._process.returncode
 
     async def stop(self, patience: float) -> None:
         """Wait for it to leave by itself, then insist. Call this shielded from cancellation."""
@@ -110,27 +90,19 @@ class RuntimeProcess:
         await self._close_pipes()
 
     @trio.lowlevel.enable_ki_protection
-    async def _drain_stderr(self) -> None:
+    async def _drain_stderr(self, on_stderr: Callable[[bytes], object]) -> None:
         assert self._process.stderr is not None
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             async for data in self._process.stderr:
-                self._stderr += data
-                if len(self._stderr) > _STDERR_BYTES:
-                    # Cut at a line, or half a secret could escape redaction.
-                    cut = len(self._stderr) - _STDERR_BYTES
-                    del self._stderr[: self._stderr.find(b"\n", cut, -1) + 1 or cut]
+                on_stderr(bytes(data))
         self._stderr_ended.set()
 
     async def _reap(self) -> None:
         with trio.move_on_after(_TERMINATE_GRACE):
             # One that forked just before it was killed is found in the next round.
-            while self._marker and (exits := kill_orphans(self._marker, self.pid)):
-                try:
-                    for descriptor in exits:
-                        await trio.lowlevel.wait_readable(descriptor)
-                finally:
-                    for descriptor in exits:
-                        os.close(descriptor)
+            while self._marker and (killed := kill_orphans(self._marker, self.pid)):
+                while any(map(is_running, killed)):  # noqa: ASYNC110
+                    await trio.sleep(0.001)
             self._marker = ""
 
     async def _close_pipes(self) -> None:

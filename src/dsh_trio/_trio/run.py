@@ -1,109 +1,95 @@
-"""A run as a Trio scope. Its nursery owns the Python work of the whole session tree."""
+"""A run as a block: leaving it, however that happens, stops the agent first."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
 import trio
 
-from .._errors import TransportClosedError
-from ..sansio._agent._prompt import Prompt
-from ..sansio._agent._result import RunResult
-from ..sansio._agent._run import Run
-from ..sansio._agent._spec import RunSpec
-from ..sansio._events import Event
-from .jobs import job_starter, sessions_waiting_for_this_task
-from .runtime import Runtime
-from .supervisor import Supervisor
-from .waiting import FeedReader, open_plain_nursery, settled, wait
+from ..sansio import Event, Prompt, Run, RunResult, RunSpec, TurnError
+from .driver import Driver
+from .jobs import RunNursery, current_job
 
 T = TypeVar("T")
 
 
 class RunStream(Generic[T]):
-    """A run in progress, from `session.stream()`. Iterate it for events."""
+    """A run in progress, from `stream()`. Iterate it for events."""
 
-    def __init__(self, run: Run) -> None:
-        self.session_id = run.spec.session_id
-        self._run = run
-        self._reader = FeedReader(run.feed)
+    session_id: str
+
+    def __init__(self, driver: Driver, spec: RunSpec) -> None:
+        self.session_id = spec.session_id
+        self._driver = driver
+        self._nursery = spec.context = RunNursery()
+        spec.caller = current_job.get()
+        self._run: Run = driver.call(driver.engine.run, spec)
+        self._has_raised = False
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
         """After the last event of a failed run, this raises its error."""
-        if (event := await self._reader.next()) is None:
-            self._run.result()
+        if (event := await self._driver.next_event(self._run.feed)) is None:
+            await self.wait()
             raise StopAsyncIteration
         return event
 
     async def wait(self) -> RunResult[T]:
         """The result, whether or not you have read the events."""
-        return await wait(self._run)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if failure := await self._ended():
+            self._has_raised = True
+            raise failure
+        return self._run.result()
 
     async def steer(self, prompt: Prompt) -> None:
         """Add input that the model sees at its next step."""
+        await self._driver.ask(self._run.steer, prompt)
+
+    async def _ended(self) -> BaseException | None:
+        await self._driver.until(self._run, lambda: self._run.done)
+        await self._nursery.aclose()
+        return self._nursery.failure or self._run.error
+
+    async def _leave(self, error: BaseException | None) -> None:
+        """Return once the agent has stopped. The engine bounds that wait by the grace."""
+        if not self._run.done:
+            self._driver.call(self._run.cancel)
+        with trio.CancelScope(shield=True):
+            failure = await self._ended()
+        if failure is None or self._has_raised:
+            return
+        if failure is self._nursery.failure:
+            both = isinstance(error, Exception)
+            raise (
+                BaseExceptionGroup("the run failed", [error, failure])
+                if both and error
+                else failure
+            )
+        if error is None and not (isinstance(failure, TurnError) and failure.code == "CANCELLED"):
+            raise failure
+
+
+class RunBlock:
+    """It opens no cancel scope in the caller's task, so an async generator may yield inside it."""
+
+    def __init__(self, place: Callable[[str], Driver], spec: RunSpec) -> None:
+        self._place = place
+        self._spec = spec
+
+    async def __aenter__(self) -> RunStream[Any]:
         await trio.lowlevel.checkpoint_if_cancelled()
-        await wait(self._run.steer(prompt))
-
-
-def refuse_deadlock(runtime: Runtime, session_id: str) -> None:
-    if session_id in map(runtime.engine.root_of, sessions_waiting_for_this_task()):
-        raise RuntimeError(
-            f"session {session_id!r} is waiting for this tool or hook, which therefore cannot "
-            "wait for it in turn; use another session"
-        )
-
-
-@asynccontextmanager
-async def open_run(
-    place: Callable[[str], Supervisor], spec: RunSpec
-) -> AsyncIterator[RunStream[Any]]:
-    supervisor = place(spec.session_id)
-    with supervisor.using(spec.session_id):
-        async with open_plain_nursery() as nursery:
-            runtime, run = await _prompt(supervisor, spec, nursery)
-            try:
-                yield RunStream(run)
-            finally:
-                await _stop(runtime, run, nursery)
-
-
-async def _prompt(
-    supervisor: Supervisor, spec: RunSpec, nursery: trio.Nursery
-) -> tuple[Runtime, Run]:
-    """Wait for the session's turn and send the prompt, on a new runtime if this one is lost."""
-    retried = False
-    while True:
-        runtime = await supervisor.runtime()
-        refuse_deadlock(runtime, spec.session_id)
-        run = runtime.engine.run(spec, job_starter(nursery, supervised=True))
-        run.add_done_callback(runtime.review)
+        driver = self._place(self._spec.session_id)
+        self._stream: RunStream[Any] = RunStream(driver, self._spec)
         try:
-            await wait(run.prompted)
-        except TransportClosedError:
-            # Nothing was sent, so this is safe. But opening the session may be what kills it.
-            if retried and run.had_turn:
-                raise
-            retried = retried or run.had_turn
-            spec.new = False
-        except BaseException:
-            await _stop(runtime, run, nursery)
+            await driver.wait(self._stream._run.prompted)
+        except BaseException as error:
+            await self._stream._leave(error)
             raise
-        else:
-            return runtime, run
+        return self._stream
 
-
-async def _stop(runtime: Runtime, run: Run, nursery: trio.Nursery) -> None:
-    """Return once the agent has stopped. The link bounds that wait by the grace."""
-    if run.done and runtime.engine.usable:
-        return
-    run.cancel()
-    nursery.cancel_scope.cancel()
-    with trio.CancelScope(shield=True):
-        await settled(run)
-        if runtime.engine.must_stop:
-            await runtime.gone.wait()
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self._stream._leave(error)

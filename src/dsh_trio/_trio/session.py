@@ -12,16 +12,20 @@ import trio
 
 from .._errors import HarnessError
 from ..launch._options import StrPath, absolute, check_options
-from ..sansio._agent._engine import Engine
-from ..sansio._agent._prompt import Prompt, check_session_id
-from ..sansio._agent._result import RunResult
-from ..sansio._agent._spec import RunSpec, Until, Watch
-from ..sansio._agent._tools import Tools, tools_by_name
-from ..sansio._events import Event
-from ..sansio._pending import Pending
-from .run import RunStream, open_run, refuse_deadlock
-from .supervisor import Supervisor
-from .waiting import wait
+from ..sansio import (
+    Event,
+    Options,
+    Prompt,
+    RunResult,
+    RunSpec,
+    Tools,
+    Until,
+    Watch,
+    check_session_id,
+)
+from .driver import Driver
+from .jobs import current_job
+from .run import RunBlock, RunStream
 
 T = TypeVar("T")
 OnNotification = Callable[[Event], Awaitable[object] | object]
@@ -32,7 +36,7 @@ class Session:
 
     def __init__(
         self,
-        place: Callable[[str], Supervisor],
+        place: Callable[[str], Driver],
         id: str,
         tools: Tools = (),
         *,
@@ -40,10 +44,9 @@ class Session:
         one_shot: bool = False,
     ) -> None:
         check_options({"cwd": cwd})
-        self._cwd = None if cwd is None else absolute(cwd)
+        self._options = Options().add(tools=tools, cwd=None if cwd is None else absolute(cwd))
         self.id = check_session_id(id)
         self._place = place
-        self._tools = list(tools_by_name(tools).values())
         self._one_shot = one_shot
 
     def __repr__(self) -> str:
@@ -130,66 +133,47 @@ class Session:
 
     async def steer(self, prompt: Prompt) -> None:
         """Add input to the running turn. Raises HarnessError if there is none."""
-        runtime = await self._place(self.id).runtime()
-        await wait(runtime.engine.steer(self.id, prompt))
+        driver = self._place(self.id)
+        await driver.ask(driver.engine.steer, self.id, prompt)
 
     async def history(self) -> list[Event]:
         """Every stored event, oldest first. Raises SessionNotFoundError if nothing is stored."""
-        return await self._ask(lambda engine: engine.history(self.id))
+        driver = self._place(self.id)
+        return await driver.ask(driver.engine.history, self.id)
 
     async def get_working_directory(self) -> str:
         """Where the session's commands run."""
-        return await self._ask(lambda engine: engine.working_directory(self.id, cwd=self._cwd))
+        driver = self._place(self.id)
+        return await driver.ask(driver.engine.working_directory, self.id, cwd=self._options.cwd)
 
     async def set_working_directory(self, path: StrPath) -> str:
         """Change it, relative to the present one, and return the absolute path."""
-        target = fspath(path)
-        return await self._ask(
-            lambda engine: engine.working_directory(self.id, target, cwd=self._cwd)
-        )
+        driver, cwd = self._place(self.id), self._options.cwd
+        return await driver.ask(driver.engine.working_directory, self.id, fspath(path), cwd=cwd)
 
     async def aclose(self) -> None:
         """After its queued runs, free the session in the runtime. Using it again resumes it.
 
         This stops its background jobs. Cancelling ends the wait, and the release goes on.
         """
-        runtime = self._place(self.id).serving
-        if runtime is None or not runtime.engine.usable:
-            await trio.lowlevel.checkpoint()
-            return
-        refuse_deadlock(runtime, self.id)
-        await wait(runtime.engine.release(self.id))
+        driver = self._place(self.id)
+        await driver.wait(driver.call(driver.engine.release, self.id, caller=current_job.get()))
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        driver = self._place(self.id)
+        if driver.engine.is_using(self.id):  # Another handle's run is no reason to wait here.
+            driver.call(driver.engine.release, self.id)
+            return
         try:
             await self.aclose()
         except (HarnessError, trio.Cancelled):
             if error is None:  # The body's own failure is the one to report.
                 raise
 
-    async def _resume(self) -> None:
-        await self._ask(lambda engine: engine.resume(self.id))
-
-    def _open(
-        self, prompt: Prompt, output: Any, until: Until, watch: Watch
-    ) -> AbstractAsyncContextManager[RunStream[Any]]:
-        spec = RunSpec(
-            self.id,
-            prompt,
-            tools=self._tools,
-            cwd=self._cwd,
-            output=output,
-            until=until,
-            watch=watch,
-            new=self._one_shot,
-            release=self._one_shot,
-        )
-        return open_run(self._place, spec)
-
-    async def _ask(self, question: Callable[[Engine], Pending[T]]) -> T:
-        supervisor = self._place(self.id)
-        with supervisor.using(self.id):
-            return await supervisor.ask(question)
+    def _open(self, prompt: Prompt, output: Any, until: Until, watch: Watch) -> RunBlock:
+        spec = RunSpec(self.id, prompt, output=output, until=until, watch=watch, base=self._options)
+        spec.new = spec.release = self._one_shot
+        return RunBlock(self._place, spec)

@@ -7,8 +7,11 @@ import uuid
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import trio
+
+from ..launch._options import DEFAULT_PROVIDER
 from ._fake_model import FakeRequest, Json, check_content, guard, play, playable, text_block
-from ._fake_tools import BUILT_IN, run_calls, tool_result
+from ._fake_tools import BUILT_IN, USELESS, run_calls, tool_result
 from ._fake_work import PAUSE, Aborted, Failure, Work, sleep
 
 if TYPE_CHECKING:
@@ -56,8 +59,7 @@ class Agent:
         self.id = stored.id
         self.parent = parent
         self.children: list[Agent] = []
-        self.tools: list[Json] = []
-        self.deltas = "none"
+        self.run: Json = parent.run if parent else server.defaults
         self._work: Work[None] | None = None
         self._stopping = False
         self._childs_fault: NotImplementedError | None = None
@@ -67,6 +69,14 @@ class Agent:
     @property
     def busy(self) -> bool:
         return self._work is not None or bool(self.children)
+
+    @property
+    def builtin_tools(self) -> frozenset[str]:
+        return BUILT_IN - USELESS if self.server.is_bridged else BUILT_IN
+
+    @property
+    def tools(self) -> list[Json]:
+        return [tool for tool in self.run["tools"] if not (self.parent and tool.get("rootOnly"))]
 
     def emit(self, type: str, data: Json) -> None:
         event = self.stored.append(type, data)
@@ -87,7 +97,6 @@ class Agent:
 
     def spawn(self, prompt: str) -> str:
         child = self.server.create(str(uuid.uuid4()), self.stored.cwd, parent=self)
-        child.tools = [tool for tool in self.tools if not tool.get("rootOnly")]
         self.children.append(child)
         self.server.notify("subagent.started", child._lineage())
         note = f'Your parent agent id is "{self.id}".'
@@ -183,9 +192,14 @@ class Agent:
     def _ask(self) -> Work[tuple[list[Json], bool]]:
         """Commit one reply of the model. Return its calls, and whether it hit the token limit."""
         server = self.server
-        tools = [*BUILT_IN, *(tool["name"] for tool in server.tools + self.tools)]
+        tools = [*self.builtin_tools, *(tool["name"] for tool in self.tools)]
         request = FakeRequest(self.id, server.model, tools, self.stored.events)
-        reply = playable(server.fake._answer(request))
+        started = trio.current_time()
+        try:
+            reply = playable(server.fake._answer(request))
+        except Failure:
+            self._report_usage(started)
+            raise
         content: list[Json] = []
         try:
             yield from play(reply, request, len(server.fake.requests), content, self._stream)
@@ -194,12 +208,14 @@ class Agent:
             raise
         except Aborted:
             request.disconnected.set()
+            self._report_usage(started, reply.input_tokens if request.streaming.is_set() else 0)
             if said := [block for block in content if block.get("text", "").strip()]:
                 self._commit(said, {"interrupted": True})
             else:
                 self.emit("assistant/attempt", {"stream": []})
             raise
-        if server.is_guarded:
+        self._report_usage(started, reply.input_tokens, reply.output_tokens)
+        if server.is_bridged:
             guard(reply, content, tools)
         check_content(reply, content)
         usage = {"inputTokens": reply.input_tokens, "outputTokens": reply.output_tokens}
@@ -213,9 +229,19 @@ class Agent:
         )
 
     def _stream(self, chunk: Json) -> None:
-        if (self.parent.deltas == "tree") if self.parent else (self.deltas != "none"):
-            event = {"type": "assistant/chunk", "data": {"chunk": chunk}}
-            self.server.notify("trio/event", {"sessionId": self.id, "event": event})
+        if self.run["deltas"] in (("tree",) if self.parent else ("tree", "root")):
+            self._tell("assistant/chunk", {"chunk": chunk})
+
+    def _report_usage(self, started: float, tokens_in: int = 0, tokens_out: int = 0) -> None:
+        if self.server.is_bridged:
+            usage = {"inputTokens": tokens_in, "outputTokens": tokens_out}
+            data = {"run": self.run["id"], "provider": DEFAULT_PROVIDER, "model": self.server.model}
+            seconds = trio.current_time() - started
+            self._tell("trio/request", data | {"seconds": seconds, "usage": usage})
+
+    def _tell(self, type: str, data: Json) -> None:
+        event = {"type": type, "data": data}
+        self.server.notify("trio/event", {"sessionId": self.id, "event": event})
 
     def _lineage(self) -> Json:
         return {"parentSessionId": self.stored.parent_id, "childSessionId": self.id}

@@ -9,10 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from .._trio.waiting import Bell
 from ..launch._options import DEFAULT_PROVIDER
-from ..sansio._agent._peer import STOCK_VISION_ROUTE
-from ..sansio._wire import LineFramer, Oversized
 from ._dialects import encode_json
 from ._fake_agent import NEXT_STEP, NEXT_TURN, Agent, Stored
 from ._fake_model import Json, not_modelled
@@ -21,6 +18,9 @@ from ._fake_work import Scheduler, Wait, Work
 
 if TYPE_CHECKING:
     from ._fake import FakeRuntime
+
+
+_MODELS = ("deepseek-v4-flash", "deepseek-v4-pro", "deepseek-flash")
 
 
 class _Refusal(Exception):
@@ -35,15 +35,14 @@ class Server(trio.abc.Stream):
         self.scheduler = Scheduler()
         self.agents: dict[str, Agent] = {}
         self.model = ""
-        self.tools: list[Json] = []
-        self.asks_approval = self.asks_before_tool = False
-        self.is_guarded = False
+        self.defaults: Json = {"id": 0, "deltas": "none", "tools": [], "hooks": []}
+        self.is_bridged = False
         self._cwd: str | None = None
         self._calls: dict[str, tuple[Agent, int, Json]] = {}
         self._last_token = 0
-        self._framer = LineFramer()
+        self._partial_line = b""
         self._output = bytearray()
-        self._bell = Bell()
+        self._reader = trio.lowlevel.ParkingLot()
         self._exited = self._closed = False
         self._methods: dict[str, Callable[[Json], Any]] = {
             "initialize": self._initialize,
@@ -58,12 +57,13 @@ class Server(trio.abc.Stream):
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         await self.wait_send_all_might_not_block()
-        for line in self._framer.feed(bytes(data)):
-            if not isinstance(line, Oversized) and not self._exited:
+        *lines, self._partial_line = (self._partial_line + data).split(b"\n")
+        for line in lines:
+            if not self._exited:
                 self._receive(line)
         if self._exited:
             self.exit()
-        self._bell.ring()
+        self._reader.unpark_all()
 
     async def wait_send_all_might_not_block(self) -> None:
         await trio.lowlevel.checkpoint()
@@ -79,7 +79,7 @@ class Server(trio.abc.Stream):
                 await trio.lowlevel.checkpoint()
             else:
                 with trio.move_on_at(self.scheduler.next_deadline):
-                    await self._bell.wait()
+                    await self._reader.park()
         if self._closed:
             raise trio.ClosedResourceError
         data = bytes(self._output[:max_bytes])
@@ -98,7 +98,7 @@ class Server(trio.abc.Stream):
         for agent in list(self.agents.values()):
             self.release(agent)
         self.fake._servers.discard(self)
-        self._bell.ring()
+        self._reader.unpark_all()
 
     def notify(self, method: str, params: Json) -> None:
         self._send({"method": method, "params": params})
@@ -108,6 +108,7 @@ class Server(trio.abc.Stream):
         token = self._last_token = self._last_token + 1
         self._calls[f"req_{token}"] = agent, token, answer
         params = {"sessionId": agent.id, "kind": kind, "token": token, "name": call["name"]}
+        params |= {"run": agent.run["id"], "callId": call["id"]}
         params |= {"arguments": call["arguments"], **extra}
         self._send({"id": f"req_{token}", "method": "trio/call", "params": params})
 
@@ -168,11 +169,15 @@ class Server(trio.abc.Stream):
         if self._cwd is None:
             raise _Refusal("SDK server is not initialized")
         id, cwd = params["sessionId"], params.get("cwd")
+        if self.is_bridged and id in self.fake._store:
+            self._resume_and_clear(params)
         agent = self.agents.get(id) or self.create(id, cwd or self._cwd)
         if agent.parent:
             raise not_modelled("talking to a running subagent")
         if cwd and cwd != agent.stored.cwd:
-            raise _Refusal(f'session "{id}" has the workspace {agent.stored.cwd}, not {cwd}')
+            raise _Refusal(
+                f'invalid: session "{id}" has the workspace {agent.stored.cwd}, not {cwd}'
+            )
         return agent
 
     def _live(self, params: Json) -> Agent:
@@ -187,7 +192,9 @@ class Server(trio.abc.Stream):
 
     def _prompt(self, params: Json) -> Json:
         content = _content(params)
-        return {"messageId": self._open(params).receive(NEXT_TURN, content)}
+        agent = self._open(params)
+        agent.run = self._checked(params.get("run") or self.defaults)
+        return {"messageId": agent.receive(NEXT_TURN, content)}
 
     def _resume(self, params: Json) -> Json:
         stored = self._stored(params)
@@ -213,29 +220,31 @@ class Server(trio.abc.Stream):
         return {}
 
     def _hello(self, params: Json) -> Json:
-        self.is_guarded = True
-        self.tools = self._checked(params["tools"])
-        self.asks_approval, self.asks_before_tool = params["approve"], params["before_tool"]
+        self.defaults, self.is_bridged = self._checked(params["defaults"]), True
         self._methods |= {
             "trio/run/begin": self._begin,
             "trio/run/end": self._end,
             "trio/steer": self._steer,
             "trio/session/create": self._create,
+            "trio/session/evict": self._evict,
             "trio/session/flush": self._flush,
             "trio/session/resume": self._resume_and_clear,
             "trio/session/list": self._list,
             "trio/session/history": self._history,
         }
-        features = ["cancel", "deltas", "tools", "approvals", "storage", "wait"]
-        sees_images = (DEFAULT_PROVIDER, self.model) == STOCK_VISION_ROUTE
-        return {"features": features + ["images"] * sees_images}
+        models = [{"id": id, "images": id == "deepseek-flash"} for id in _MODELS]
+        return {
+            "features": ["cancel", "deltas", "tools", "usage", "approvals", "storage", "wait"],
+            "tools": sorted(BUILT_IN),
+            "providers": {DEFAULT_PROVIDER: {"models": models}},
+            "permissionMode": "workspace-write",
+        }
 
-    def _checked(self, tools: list[Json]) -> list[Json]:
-        taken = BUILT_IN | {tool["name"] for tool in self.tools}
-        for tool in tools:
-            if tool["name"] in taken:
-                raise _Refusal(f'the agent already has a tool named "{tool["name"]}"')
-        return tools
+    def _checked(self, run: Json) -> Json:
+        for tool in run["tools"]:
+            if tool["name"] in BUILT_IN:
+                raise _Refusal(f'invalid: the agent already has a tool named "{tool["name"]}"')
+        return run
 
     def _create(self, params: Json) -> None:
         self._open(params)
@@ -243,20 +252,28 @@ class Server(trio.abc.Stream):
     def _flush(self, params: Json) -> None:
         self._live(params)
 
-    def _begin(self, params: Json) -> None:
-        agent = self._open(params)
-        agent.tools, agent.deltas = self._checked(params["tools"]), params["deltas"]
+    def _begin(self, params: Json) -> Json:
+        self._open(params)
+        return {}
+
+    def _evict(self, params: Json) -> Json:
+        agent = self.agents.get(params["sessionId"])
+        if agent and not agent.busy:
+            self.release(agent)
+        return {"released": params["sessionId"] not in self.agents}
 
     def _steer(self, params: Json) -> None:
         self._live(params).receive(NEXT_STEP, _content(params))
 
-    def _end(self, params: Json) -> None:
+    def _end(self, params: Json) -> Json:
         if agent := self.agents.get(params["sessionId"]):
-            agent.deltas = "none"
+            agent.run["deltas"] = "none"
             if params["cancel"] or params["release"]:
                 agent.stop()
             if params["release"]:
                 self.release(agent)
+        working = [agent, *agent.children] if agent and agent.busy else []
+        return {"live": [each.run["id"] for each in working]}
 
     def _resume_and_clear(self, params: Json) -> None:
         if params["sessionId"] not in self.agents:

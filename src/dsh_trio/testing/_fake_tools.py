@@ -16,6 +16,7 @@ BUILT_IN = frozenset(
     "job_output list_agents read read_image send_message skill subagent subagent_fork todo_write "
     "update_goal web_fetch workflow working_directory write".split()
 )
+USELESS = {"exit_plan_mode", "read_image", "skill"}
 _MAX_PARALLEL = 10
 
 
@@ -28,7 +29,7 @@ def tool_result(call_id: str, ok: bool, text: str) -> Json:
 def run_calls(agent: Agent, calls: list[Json]) -> Work[bool]:
     """Run the calls, report them in the model's order, and tell whether one ends the turn."""
     agent.stored.unanswered_calls = [call["id"] for call in calls]
-    shared = {t["name"] for t in agent.server.tools + agent.tools if not t.get("rootOnly")}
+    shared = {t["name"] for t in agent.tools if not t.get("rootOnly")}
     shared.add("subagent")
     waiting, concluded = list(calls), False
     # The outcome of each started call, empty until it is known.
@@ -74,14 +75,14 @@ def run_calls(agent: Agent, calls: list[Json]) -> Work[bool]:
 
 def _start(agent: Agent, call: Json, outcome: Json) -> Work[None]:
     server, name, arguments = agent.server, call["name"], json.loads(call["arguments"])
-    if server.asks_before_tool:
+    if "before_tool" in agent.run["hooks"]:
         verdict = yield from _ask(agent, "before_tool", call)
         if not verdict["ok"]:
             outcome.update(ok=False, text=verdict["text"])
             return
-    if any(tool["name"] == name for tool in server.tools + agent.tools):
+    if any(tool["name"] == name for tool in agent.tools):
         server.call(agent, "tool", call, outcome)
-    elif name not in BUILT_IN:
+    elif name not in agent.builtin_tools:
         outcome.update(ok=False, text=f'unknown tool "{name}"')
     elif name in server.fake.builtins:
         if (yield from _is_approved(agent, call, arguments)):
@@ -106,7 +107,7 @@ def _is_approved(agent: Agent, call: Json, arguments: Json) -> Work[bool]:
         return True
     if mode != "danger-full-access" or not arguments.get("justification"):
         raise not_modelled("an escalation other than to danger-full-access, with a justification")
-    if agent.parent or not agent.server.asks_approval:
+    if agent.parent or "approve" not in agent.run["hooks"]:
         return False
     reason = f"escalate sandbox to {mode}: {arguments['justification']}"
     verdict = yield from _ask(agent, "approve", call, reason=reason)

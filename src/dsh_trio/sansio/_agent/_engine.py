@@ -1,295 +1,202 @@
-"""The whole client side of the protocol, for one runtime process."""
+"""The whole client side of the protocol: bytes and the time in, bytes and events out."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from itertools import count
+from typing import TypeVar, Unpack
 
-import msgspec
-
-from ..._errors import (
-    HarnessError,
-    JsonRpcError,
-    LaunchError,
-    ProtocolError,
-    SessionNotFoundError,
-    TransportClosedError,
-    UnsupportedError,
-)
-from .._events import Event, Notification, local_event, without_secrets
-from .._events import payloads as wire
+from .._agenda import Agenda, Machine, Pending, Steps, Task
+from .._events import Event
 from .._heal import HealService
-from .._pending import Pending
-from .._requests import RequestPolicy
-from .._wire import Dispatcher, Request, is_unknown_method
-from ._jobs import Approve, BeforeTool, Call, Job, Jobs
-from ._peer import STOCK_VISION_ROUTE, Peer
+from .._wire import REQUEST_TIMEOUT, Dispatcher
+from . import _sessions
+from ._bridge import HealRules
+from ._life import Life
+from ._link import Launched, Timeouts
+from ._mandate import Mandate
+from ._options import AgentOptions, Options
+from ._orders import Job
 from ._prompt import Prompt, check_session_id
-from ._run import Run, nothing_to_steer
+from ._run import Phase, Run, nothing_to_steer
+from ._sessions import SessionInfo
 from ._spec import RunSpec
-from ._stored import SessionInfo, list_sessions, read_history
-from ._tools import Tools, tools_by_name
+from ._supervisor import Supervisor
 from ._tree import Tree
 
-
-class Hello(wire.Payload):
-    """What the bridge found in this runtime."""
-
-    features: frozenset[str]
+T = TypeVar("T")
 
 
-class Directory(wire.Payload):
-    cwd: str
+class Engine(Machine):
+    """Runs agents on one runtime at a time, and asks for a new one when that is lost.
 
-
-class Engine:
-    """Feed it the runtime's stdout, write `data_to_send()` to its stdin, and wait on what the
-    methods return. `redact` removes secrets from the runtime's error messages. `on_job` gets
-    the calls into Python that no run takes.
+    `heal` holds rules, or is a function that gives them, which becomes a Job before each model
+    request. The options lie over those in `base`. See docs/embedding.md.
     """
 
     def __init__(
         self,
         *,
-        tools: Tools = (),
-        approve: Approve | None = None,
-        before_tool: BeforeTool | None = None,
-        heal: HealService | None = None,
-        redact: Callable[[str], str] = str,
-        on_job: Callable[[Job], object] | None = None,
-        dispatcher: Dispatcher | None = None,
+        heal: HealRules = (),
+        startup_timeout: float | None = None,
+        request_timeout: float | None = None,
+        shutdown_grace: float | None = None,
+        base: Options | None = None,
+        **options: Unpack[AgentOptions],
     ) -> None:
-        self.dispatcher = dispatcher or Dispatcher()
-        self.heal = heal or HealService()
-        self.features: frozenset[str] = frozenset()
-        """What the bridge reported; empty on the stock protocol."""
-        self._peer = Peer(self.dispatcher, redact)
-        self._jobs = Jobs(self.dispatcher, tools_by_name(tools), approve, before_tool)
-        self._jobs.on_job = on_job
-        self._trees: dict[str, Tree] = {}
-        self._requests = RequestPolicy()
-        self.dispatcher.extension = self._take
-        self.dispatcher.scrub = partial(without_secrets, redact)
-        self.dispatcher.closed.add_done_callback(self._fail_runs)
+        super().__init__(Agenda())
+        self.set_heal_rules(heal)
+        self._options = (base or Options()).add(**options)
+        self._run_ids = count(1)
+        timeouts = Timeouts(
+            startup_timeout or 60, request_timeout or REQUEST_TIMEOUT, shutdown_grace or 10
+        )
+        new_life = partial(Life, self.agenda, self._options, timeouts, lambda: self._heal_rules)
+        self._supervisor = Supervisor(self.agenda, new_life)
+
+    # What the driver tells it
+
+    def connect(self, launch: Launched) -> None:
+        """The runtime that `StartRuntime` asked for is running."""
+        self._life.connect(launch)
+
+    def start_failed(self, error: Exception) -> None:
+        """It could not be started. Whoever waits for it gets `error`."""
+        self._life.launched.fail(error)
+        self._life.link.exited.settle()
 
     def receive_data(self, data: bytes) -> None:
-        self.dispatcher.receive_data(data)
+        """Take in the next bytes of the runtime's stdout."""
+        self._life.link.receive_data(data)
 
-    def receive_eof(self, error: HarnessError | None = None) -> None:
-        """The runtime is gone: all that still waits fails, with `error` if you know more."""
-        self.dispatcher.close(error or TransportClosedError("the runtime closed its output"))
+    def receive_stderr(self, data: bytes) -> None:
+        """Take in the next bytes of its stderr, which explain a failed start or a crash."""
+        self._life.link.receive_stderr(data)
+
+    def receive_eof(self, exit_code: int | None = None, cause: OSError | None = None) -> None:
+        """The runtime is gone, and you have passed on all its output."""
+        self._life.link.receive_exit(exit_code, cause)
 
     def data_to_send(self) -> bytes:
-        return self.dispatcher.connection.data_to_send()
+        """Whole frames for the runtime's stdin, to be written in order and in full."""
+        self.agenda.run()
+        return self._life.link.data_to_send() if self._supervisor.life else b""
+
+    # What the user asks of it
 
     @property
-    def bridged(self) -> bool:
-        return self._peer.bridged
+    def dispatcher(self) -> Dispatcher | None:
+        """That of the present runtime, if one is up."""
+        life = self._supervisor.serving
+        return life.link if life else None
 
-    @property
-    def usable(self) -> bool:
-        """Whether new runs can start."""
-        return self._peer.refusal() is None
+    def start(self) -> Pending[object]:
+        """Start a runtime unless one is up. Every other call does so too, when it needs to."""
+        return Task(self.agenda, self._supervisor.runtime())
 
-    @property
-    def must_stop(self) -> bool:
-        """Whether to end the runtime now: it is lost, or it works for cancelled runs alone."""
-        if self.dispatcher.closed.done:
-            return True
-        return not self.usable and not any(tree.active for tree in self._trees.values())
+    def close(self) -> Pending[None]:
+        """Fail all runs, and have the runtime save and exit. Keep driving until this is done."""
+        return Task(self.agenda, self._supervisor.close())
 
-    def start(self, initialize: Mapping[str, Any], *, bridge: bool) -> Pending[None]:
-        """The handshake. Wait for it before any other call."""
-        peer, jobs = self._peer, self._jobs
-        peer.bridged, peer.model = bridge, initialize.get("model", "")
-        peer.takes_images = (initialize.get("provider"), peer.model) == STOCK_VISION_ROUTE
-        wishes = {
-            "tools": [tool.spec for tool in jobs.tools.values()],
-            "approve": jobs.approve is not None,
-            "before_tool": jobs.before_tool is not None,
-        }
-        for feature, wish in (wishes | {"heal": self.heal.rules}).items():
-            if wish:
-                peer.need_bridge(f"{feature}=")
+    def set_heal_rules(self, rules: HealRules) -> None:
+        """Replace the rules from the next model request on."""
+        self._heal_rules = HealService(rules).rules
 
-        def greeted(hello: Hello) -> None:
-            self.features = hello.features
-            peer.takes_images = "images" in hello.features
-            peer.has_wait = "wait" in hello.features
-            if jobs.approve and "approvals" not in hello.features:
-                raise UnsupportedError(
-                    "approve= would never be asked, as this runtime has no sandbox to escalate "
-                    "from; before_tool= decides on every call"
-                )
-
-        def unanswered(error: Exception) -> None:
-            raise LaunchError("the bridge did not load") if is_unknown_method(error) else error
-
-        def greet(_: object) -> Pending[None] | None:
-            if not bridge:
-                return None
-            hello = peer.request("trio/hello", wishes, Hello, "none")
-            return hello.then(greeted, unanswered)
-
-        return self.dispatcher.request("initialize", dict(initialize), limit="none").then(greet)
-
-    def run(self, spec: RunSpec, on_job: Callable[[Job], object] | None = None) -> Run:
-        """Queue a run behind the session's others. `on_job` gets its tree's calls into Python."""
-        if spec.tools:
-            self._peer.need_bridge("tools=")
-        if spec.cwd:
-            self._peer.need_bridge("a session's own cwd=")
-        if spec.output:
-            self._peer.need_bridge("output=")
-        self._peer.check_images(spec.blocks)
-        tree = self._tree(spec.session_id)
-        run = Run(tree, spec, on_job)
-        tree.enqueue_run(run)
-        return run
+    def run(self, spec: RunSpec) -> Run:
+        """Queue a run behind the session's others."""
+        options = self._options.under(spec.options)
+        mandate = Mandate(self.agenda, options, next(self._run_ids), spec.session_id)
+        mandate.context, mandate.caller = spec.context, spec.caller
+        mandate.waits_for_subagents = spec.until == "settled"
+        return Run(self._supervisor, spec, mandate)
 
     def steer(self, session_id: str, prompt: Prompt) -> Pending[None]:
         """Add input to the session's present run."""
-        self._peer.need_bridge("steer()")
-        tree = self._trees.get(session_id)
-        if tree is None or tree.active is None:
-            raise nothing_to_steer(session_id)
-        return tree.active.steer(prompt)
-
-    def holds(self, session_id: str) -> bool:
-        """Whether this runtime has the session open, or is about to."""
-        return session_id in self._trees and not self.dispatcher.closed.done
-
-    def root_of(self, session_id: str) -> str:
-        """The top of the tree that this session belongs to."""
-        return self.dispatcher.router.lineage.ancestry(session_id)[-1]
+        life = self._supervisor.serving
+        if life:
+            life.link.need_bridge("steer()")
+        tree = life and life.forest.trees.get(session_id)
+        for mandate in tree.mandates.values() if tree else ():
+            if isinstance(mandate.run, Run) and mandate.run.phase is Phase.WORKING:
+                return mandate.run.steer(prompt)
+        raise nothing_to_steer(session_id)
 
     def resume(self, session_id: str) -> Pending[None]:
         """Open a stored session, or fail with SessionNotFoundError."""
+        return self._attempt(session_id, _sessions.resume)
 
-        def check(exists: bool) -> None:
-            if exists:
-                return
-            if not tree.can_resume:
-                self._peer.need_bridge("on this runtime, resume()")
-            raise SessionNotFoundError(-32603, f'session "{session_id}" not found')
-
-        tree = self._tree(session_id)
-        return tree.keep_for(lambda: tree.open().then(check))
-
-    def release(self, session_id: str) -> Pending[None]:
+    def release(self, session_id: str, *, caller: Job | None = None) -> Pending[None]:
         """After its queued runs, stop and free the session in the runtime. It stays stored."""
-        self._peer.need_bridge("releasing a session with aclose()")
-        tree = self._tree(session_id)
-        released: Pending[None] = Pending()
 
-        def start() -> None:
-            ended = tree.end(cancel=False, release=True)
-            ended.when(lambda _: released.resolve(None), released.reject)
+        def steps() -> Steps[None]:
+            with self._supervisor.turn(session_id, caller) as turn:
+                yield from turn
+                if (life := self._supervisor.serving) and life.link.usable:
+                    life.link.need_bridge("releasing a session with aclose()")
+                    with life.forest.using(session_id) as tree:
+                        yield from tree.end(cancel=False, release=True)
 
-        tree.enqueue(start, released)
-        return released
+        check_session_id(session_id)
+        return Task(self.agenda, steps())
 
     def working_directory(
         self, session_id: str, change_to: str | None = None, *, cwd: str | None = None
     ) -> Pending[str]:
-        """Read the session's working directory, or change it. `cwd` is as in RunSpec."""
-        if cwd:
-            self._peer.need_bridge("a session's own cwd=")
-        tree = self._tree(session_id)
+        """Read the session's working directory, or change it. `cwd` is a new one's workspace."""
+        has_asked = False
 
-        def create(_: bool) -> Pending[Any] | None:
-            return tree.request("trio/session/create", cwd=cwd).then(tree.opened) if cwd else None
+        def steps(tree: Tree) -> Steps[str]:
+            nonlocal has_asked
+            yield from _sessions.open_or_create(tree, cwd)
+            has_asked = True
+            return (yield from _sessions.working_directory(tree, change_to))
 
-        def ask(_: object) -> Pending[str]:
-            verb, params = ("get", {}) if change_to is None else ("set", {"path": change_to})
-            method = f"session/working-directory/{verb}"
-            reply = tree.request(method, shape=Directory, limit="reply", **params)
-            return reply.then(answered, failed)
-
-        def answered(directory: Directory) -> str:
-            tree.opened(None)
-            return directory.cwd
-
-        def failed(error: Exception) -> str:
-            if is_unknown_method(error):
-                raise UnsupportedError("a session's working directory needs runtime 0.2 or later")
-            # The runtime creates the session for this, even if it then fails.
-            if isinstance(error, JsonRpcError) and not error.message.endswith("already exists"):
-                tree.opened(None)
-            raise error
-
-        return tree.keep_for(lambda: tree.open().then(create).then(ask))
+        # A relative change must not be made twice.
+        return self._attempt(session_id, steps, lambda: change_to is None or not has_asked)
 
     def sessions(self, *, subagents: bool = False) -> Pending[list[SessionInfo]]:
         """The stored sessions, newest first."""
-        self._peer.need_bridge("sessions()")
-        return list_sessions(self.dispatcher, subagents)
+        work = partial(_sessions.list_sessions, subagents=subagents)
+        return Task(self.agenda, self._supervisor.attempt("", work))
 
     def history(self, session_id: str) -> Pending[list[Event]]:
         """Every stored event of a session, without opening it."""
-        self._peer.need_bridge("history()")
-        return read_history(self.dispatcher, check_session_id(session_id))
+        return self._attempt(session_id, _sessions.history)
 
-    def shutdown(self) -> Pending[None]:
-        """Ask the runtime to save and exit, which fails all runs. Keep reading until it has."""
-        reply = self.dispatcher.request("shutdown", limit="none")
-        self._peer.shutting_down = True
-        self._fail_runs()
-        return reply.then(lambda _: None)
+    def is_using(self, session_id: str) -> bool:
+        """Whether a run or another call on this session has yet to end."""
+        return session_id in self._supervisor.users
 
-    def _tree(self, session_id: str) -> Tree:
-        if session_id not in self._trees:
-            tree = Tree(check_session_id(session_id), self._peer, self._forget)
-            self._trees[session_id] = self.dispatcher.router.owners[session_id] = tree
-        return self._trees[session_id]
+    def holds(self, session_id: str) -> bool:
+        """Whether this engine has the session open, or is about to."""
+        life = self._supervisor.serving
+        return self.is_using(session_id) or bool(life and session_id in life.forest.trees)
 
-    def _forget(self, tree: Tree) -> None:
-        if self._trees.get(tree.root) is tree:
-            router = self.dispatcher.router
-            del self._trees[tree.root], router.owners[tree.root]
-            if tree.root not in router.lineage.parents:  # Else they are another root's too.
-                router.lineage.forget_descendants(tree.root)
+    @property
+    def _life(self) -> Life:
+        if self._supervisor.life is None:
+            raise RuntimeError("the engine has not asked for a runtime")
+        return self._supervisor.life
 
-    def _fail_runs(self) -> None:
-        for tree in list(self._trees.values()):
-            if tree.active and (error := self._peer.end):
-                tree.active.fail(error)
+    def _attempt(
+        self, session_id: str, work: Callable[[Tree], Steps[T]], *is_safe: Callable[[], bool]
+    ) -> Pending[T]:
+        steps = self._supervisor.attempt(check_session_id(session_id), work, *is_safe)
+        return Task(self.agenda, steps)
 
-    def _take(self, message: Request | Notification) -> bool:
-        if message.method == "trio/event" or self.dispatcher.closed.done:
-            return False
-        try:
-            if message.method.startswith("trio/heal/"):
-                self._serve_heal(message)
-            elif message.method.startswith("trio/request/"):
-                answer = self._requests.handle(message.method, message.params)
-                if isinstance(message, Request):
-                    self.dispatcher.connection.respond(message.id, answer)
-            elif message.method == "trio/call" and isinstance(message, Request):
-                call = msgspec.convert(message.params, Call)
-                chain = self.dispatcher.router.lineage.ancestry(call.session_id)
-                tree = next((self._trees[id] for id in chain if id in self._trees), None)
-                self._jobs.start(message, call, tree)
-            elif message.method == "trio/abort" and isinstance(message, Notification):
-                self._jobs.abort(msgspec.convert(message.params, wire.Abort).token)
-            else:
-                return False
-        except (msgspec.ValidationError, ProtocolError) as error:
-            if isinstance(message, Request):
-                self.dispatcher.connection.respond_error(message.id, -32602, str(error))
-        return True
 
-    def _serve_heal(self, message: Request | Notification) -> None:
-        answer = self.heal.handle(message.method, message.params)
-        if isinstance(message, Request):
-            self.dispatcher.connection.respond(message.id, answer)
-        for report in self.heal.take_reports():
-            data: dict[str, Any] = {"provider": report.provider, "model": report.model}
-            if report.healed:
-                type, data["evidence"] = "trio/healed", report.evidence or ""
-                data["repairs"] = report.repairs
-            else:
-                type, data["advice"] = "trio/heal-refused", report.advice()
-                data.update(code=report.code or "", rule=msgspec.to_builtins(report.suggestion))
-            self.dispatcher.router.route(local_event(report.session_id, type, data))
+class Placement:
+    """Spreads sessions over engines. A session stays with the engine that has it open."""
+
+    def __init__(self, engines: Sequence[Engine]) -> None:
+        self._engines = list(engines)
+
+    def engine_for(self, session_id: str) -> Engine:
+        """Use it at once, as the answer changes with the load."""
+        for engine in self._engines:
+            if engine.holds(session_id):
+                return engine
+        # Ties rotate, or sessions that are opened one by one would all land on the first.
+        self._engines.append(self._engines.pop(0))
+        return min(self._engines, key=lambda engine: engine._supervisor.load)

@@ -54,6 +54,8 @@ class Interval:
 
     def __init__(self, root: str, feed: Feed | None, deltas: str) -> None:
         self.root = root
+        self.error: Exception | None = None
+        """What went wrong beside the agent's turns, such as a lost frame or a failed tool."""
         self.frames: list[Frame] = []
         self.claimed = False
         """Whether the agent has taken up the prompt, so that what it does is ours."""
@@ -85,10 +87,6 @@ class Interval:
         self.claimed = self.rested = False
         self.ending = None
 
-    def close(self) -> None:
-        """What the session does from now on is not this run's."""
-        self._message_id, self.claimed = None, False
-
     def keep(self, notification: Notification) -> None:
         """Add a notification that has no bearing on the result."""
         if not self.claimed:
@@ -103,11 +101,10 @@ class Interval:
             feed.put(notification)
 
     def add(self, notification: Notification, event: Event, root_was_running: bool) -> None:
-        """Add a watched notification. Raises ProtocolError if the answer cannot be known."""
         if self.claimed:
             self._credit(notification, event)
         elif event.session_id == self.root and self._message_id is not None:
-            _require_readable(event, _NEEDED_TO_START)
+            self._require_readable(event, _NEEDED_TO_START)
             self._await_claim(notification, event, root_was_running)
 
     def _await_claim(self, notification: Notification, event: Event, running: bool) -> None:
@@ -170,7 +167,7 @@ class Interval:
             case HealRefused():
                 self.refusal = event
             case _:
-                _require_readable(event, _NEEDED_TO_END)
+                self._require_readable(event, _NEEDED_TO_END)
 
     def _wants_deltas(self, session_id: str | None) -> bool:
         return self._deltas == "tree" or (self._deltas == "root" and session_id == self.root)
@@ -185,7 +182,6 @@ class Interval:
                     self.keep(local_event(session_id, DELTA, {"chunk": chunk}))
         self._streamed.discard(session_id)
 
-
-def _require_readable(event: Event, needed: tuple[str, ...]) -> None:
-    if isinstance(event, UnknownEvent) and event.type in needed:
-        raise ProtocolError(f"the runtime sent a {event.type} that we cannot read")
+    def _require_readable(self, event: Event, needed: tuple[str, ...]) -> None:
+        if isinstance(event, UnknownEvent) and event.type in needed and self.error is None:
+            self.error = ProtocolError(f"the runtime sent a {event.type} that we cannot read")

@@ -2,51 +2,68 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from ..._errors import ToolError
-from ._tools import OutputTool
+from .._agenda import Steps
+from ._interval import Interval
+from ._mandate import Mandate
+from ._result import Failure
+from ._tools import OUTPUT_TOOL, OutputTool
 
 MAX_TRIES = 3
 
 
 class OutputTries:
-    def __init__(self, tool: OutputTool) -> None:
+    def __init__(self, tool: OutputTool, mandate: Mandate, interval: Interval) -> None:
         self.tool = tool
         self.value: Any = None
-        self.problem = ""
+        self._mandate = mandate
+        self._interval = interval
+        self._problem = ""
         self._misses = 0
         self._accepted_in_reply: int | None = None
+        self._read_as_text: int | None = None
 
     @property
-    def exhausted(self) -> bool:
-        return self._misses >= MAX_TRIES
+    def is_accepted(self) -> bool:
+        """Whether the run's last reply gave a value. One from an earlier reply may be stale."""
+        return self._accepted_in_reply == self._interval.replies
 
-    def submit(self, arguments: str, reply: int) -> None:
+    def submit(self, arguments: str) -> Steps[None]:
         """Raises ToolError, which is for the model, if the value is invalid."""
         try:
-            self.value = self.tool.read(arguments)
+            yield from self._read(arguments)
         except ToolError as error:
             self._miss(str(error))
             raise
-        self._accepted_in_reply = reply
 
-    def conclude(self, reply: int, text: str) -> bool:
-        """Whether the run's last reply gave a value. One from an earlier reply may be stale."""
-        if self._accepted_in_reply == reply:
-            return True
+    def reminder(self) -> Steps[str | None]:
+        """What to ask of a model that has stopped with no value. None means: look again first."""
+        if self._read_as_text == self._interval.replies:
+            self._read_as_text = None
+            return f"{self._problem} {self.tool.INSTRUCTION}"
         # Some models write the value as their reply, which is as good.
-        text = text.strip()
+        self._read_as_text, text = self._interval.replies, self._interval.text.strip()
         if text.startswith("```") and text.endswith("\n```"):
             text = text[text.index("\n") : -3].strip()
         try:
-            self.value = self.tool.read(f'{{"output":{text}}}')
+            yield from self._read(f'{{"output":{text}}}')
         except ToolError as error:
             detail = f" {error}." if text.startswith(("{", "[")) else ""
-            self._miss(f"The last reply was no valid call of {self.tool.spec['name']}.{detail}")
-            return False
-        return True
+            self._miss(f"The last reply was no valid call of {OUTPUT_TOOL}.{detail}")
+        return None
+
+    def _read(self, arguments: str) -> Steps[None]:
+        reply, read = self._interval.replies, partial(self.tool.read, arguments)
+        root = self._mandate.root_id
+        self.value = yield from self._mandate.ask("output", OUTPUT_TOOL, root, lambda: read)
+        self._accepted_in_reply = reply
 
     def _miss(self, problem: str) -> None:
-        self.value, self._accepted_in_reply, self.problem = None, None, problem
+        self.value, self._accepted_in_reply, self._problem = None, None, problem
         self._misses += 1
+        if self._misses >= MAX_TRIES:
+            message = f"the model gave no valid output in {MAX_TRIES} tries. {problem}"
+            raise Failure("INVALID_OUTPUT", message)

@@ -1,4 +1,4 @@
-"""What a run gives back."""
+"""What a run gives back, or raises."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from .._events import Event, Healed, Notification, Usage, decode_event
+from ..._errors import HarnessError
+from .._events import Event, Healed, HealRefused, Notification, Usage, decode_event
+from .._heal import HealRule
 from .._json import Frame
 from .._wire import reread
 
@@ -43,6 +45,35 @@ class RunResult(Generic[T]):
             for found in map(reread, self._frames)
             if found.session_id == self.session_id and found.method == "session.event"
         )
+
+
+class TurnError(HarnessError):
+    """The run gave no trustworthy answer. `result` holds what happened until then.
+
+    `suggested_rule` is the strictest heal rule that would have saved the reply, if there is one.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        code: str,
+        result: RunResult[Any],
+        suggested_rule: HealRule | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.suggested_rule = suggested_rule
+        self.code = code
+        self.result = result
+
+
+class Failure(Exception):
+    """Becomes a TurnError once the agent has stopped, and the partial result is final."""
+
+    def __init__(self, code: str, message: str, refusal: HealRefused | None = None) -> None:
+        super().__init__(f"{code}: {message}" + (f"\n{refusal.advice}" if refusal else ""))
+        rule = refusal and refusal.data.get("rule")
+        self.suggested_rule = HealRule(**rule) if rule else None
+        self.code = code
 
 
 def _decode(notifications: Iterable[Notification]) -> list[Event]:

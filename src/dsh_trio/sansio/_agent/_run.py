@@ -1,313 +1,279 @@
-"""One run, from its place in the session's queue to its result."""
+"""One run, from top to bottom: open, begin, prompt, settle, save."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from enum import Enum, auto
+from typing import Any
 
-from ..._errors import (
-    HarnessError,
-    JsonRpcError,
-    ProtocolError,
-    ToolError,
-    TurnError,
-    UnsupportedError,
-)
-from .._events import Feed, GoalChanged, TurnEnded
-from .._heal import HealRule
-from .._pending import Pending
-from .._wire import Limit
+from ..._errors import HarnessError, JsonRpcError, ProtocolError
+from .._agenda import Pending, Steps, Task
+from .._events import Feed, GoalChanged, Usage
+from ._admission import Stored, check_images, check_options, resolve
 from ._interval import GOOD_ENDINGS, Interval
-from ._jobs import Job
-from ._output import MAX_TRIES, OutputTries
-from ._phase import RUN_TRANSITIONS, Phase, Step
+from ._mandate import Mandate
+from ._output import OutputTries
 from ._prompt import Prompt, content_blocks
-from ._result import RunResult
+from ._result import Failure, RunResult, TurnError
 from ._spec import RunSpec
+from ._supervisor import Supervisor
+from ._tree import Tree
 
-if TYPE_CHECKING:
-    from ._tree import Tree
 
-T = TypeVar("T")
+class Phase(Enum):
+    """Of a Run: `QUEUED`, `OPENING`, `WORKING`, then `SAVING` or `STOPPING`, and `DONE`."""
+
+    QUEUED = auto()
+    OPENING = auto()
+    WORKING = auto()
+    SAVING = auto()
+    STOPPING = auto()
+    DONE = auto()
+
+
+class Run(Task[RunResult[Any]]):
+    """Settles with the result, or with the error once the agent has been stopped."""
+
+    phase: Phase = Phase.QUEUED
+    """How far it has got."""
+    prompted: Pending[None]
+    """Done once the prompt is sent. If it fails instead, nothing was sent."""
+    feed: Feed
+    """The events that `RunSpec(watch=...)` asks for. It closes when the run ends."""
+
+    def __init__(self, supervisor: Supervisor, spec: RunSpec, mandate: Mandate) -> None:
+        self.spec = spec
+        self.prompted = Pending(supervisor.agenda)
+        self.feed = Feed(supervisor.agenda)
+        self._mandate = mandate
+        self._asked = mandate.options
+        watched = None if spec.watch == "nothing" else self.feed
+        self._interval = Interval(spec.session_id, watched, spec.deltas)
+        self._output = spec.output and OutputTries(spec.output, mandate, self._interval)
+        self._tree: Tree | None = None
+        super().__init__(supervisor.agenda, self._take_turn(supervisor))
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens so far."""
+        is_metered = self._tree and "usage" in self._tree.link.hello.features
+        return self._mandate.usage if is_metered else self._interval.usage
+
+    def cancel(self) -> None:
+        """Stop the agent. The run fails with TurnError `CANCELLED` once that is confirmed."""
+        self.fail(Failure("CANCELLED", "the run was cancelled"))
+
+    def fail(self, error: Exception) -> None:
+        """Stop the agent, then fail with `error`. The first error wins."""
+        if self.phase is not Phase.STOPPING:
+            super().fail(error)
+
+    def steer(self, prompt: Prompt) -> Pending[None]:
+        """Add input that the model sees at its next step."""
+        blocks, tree = content_blocks(prompt), self._tree
+        self.agenda.run()
+        if tree is None or self.phase is not Phase.WORKING:
+            raise nothing_to_steer(self.spec.session_id)
+        tree.link.need_bridge("steer()")
+        check_images(tree.link, self._mandate.options, blocks)
+
+        def steps() -> Steps[None]:
+            # Input that finds the agent idle starts a turn, which this run must wait for.
+            tree.steers += 1
+            try:
+                yield from tree.ask("trio/steer", contentBlocks=blocks)
+            finally:
+                tree.steers -= 1
+
+        return tree.spawn(steps(), public=True)
+
+    def settle(self, value: Any = None, error: Exception | None = None) -> None:
+        if isinstance(error, Failure):
+            redact = self._tree.link.launch.redact if self._tree else str
+            error = TurnError(redact(str(error)), error.code, self._result(), error.suggested_rule)
+        self.phase = Phase.DONE
+        self.feed.close()
+        self.prompted.settle(error=error)
+        super().settle(value, error)
+
+    def _take_turn(self, supervisor: Supervisor) -> Steps[RunResult[Any]]:
+        id = self.spec.session_id
+        with supervisor.turn(id, self.spec.caller) as turn:
+            yield from turn
+            self.phase = Phase.OPENING
+            work = supervisor.attempt(id, self._perform, lambda: not self.prompted.done)
+            failure = None
+            try:
+                yield from work
+            except Exception as error:
+                failure = error
+            # If only the runtime's end can stop an agent, that is what we wait for.
+            if self.prompted.done and (life := supervisor.life) and life.must_stop:
+                self.phase = Phase.STOPPING
+                yield from life.over
+        if failure:
+            raise failure
+        return self._result()
+
+    def _perform(self, tree: Tree) -> Steps[None]:
+        spec, link = self.spec, tree.link
+        is_new = spec.new and self._tree is None
+        self._tree = tree
+        check_options(link, self._asked, spec.options.named + ["output"] * bool(spec.output))
+        try:
+            if not is_new:
+                yield from tree.open()
+            stored = yield from self._begin(tree)
+            self._mandate.options = resolve(link, self._asked, stored, spec.session_id)
+            check_images(link, self._mandate.options, spec.blocks)
+            yield from self._converse(tree)
+        except Exception:
+            yield from self._stop(tree)
+            raise
+        finally:
+            self._let_go()
+            tree.interval = None
+        yield from self._save(tree)
+
+    def _begin(self, tree: Tree) -> Steps[Stored]:
+        """Wait for earlier work, which would otherwise supply this run's answer."""
+
+        def is_clear() -> bool:
+            return tree.at_rest if self.spec.until == "settled" else not tree.is_in_flux
+
+        if not tree.link.launch.bridge:
+            yield from tree.until(lambda: is_clear() or tree.is_unsure)
+            return Stored()
+        while True:
+            if tree.is_unsure:
+                yield from tree.stop()
+            # From its reply on, the notices of earlier runs' jobs are held back. That reply also
+            # shows that the runtime lives, before the prompt is at stake.
+            stored: Stored = yield from tree.create(
+                "trio/run/begin", Stored, cwd=self.spec.options.cwd
+            )
+            if is_clear() and not tree.is_unsure:
+                return stored
+            yield from tree.until(lambda: is_clear() or tree.is_unsure)
+
+    def _converse(self, tree: Tree) -> Steps[None]:
+        mandate, output, blocks = self._mandate, self._output, self.spec.blocks
+        described = mandate.describe(self.spec.deltas)
+        if output:
+            blocks = [*blocks, {"type": "text", "text": output.tool.INSTRUCTION}]
+            described["tools"].append(output.tool.spec)
+            mandate.submit = output.submit
+        mandate.run, tree.interval = self, self._interval
+        if tree.link.launch.bridge:
+            tree.mandates[mandate.id] = tree.link.mandates[mandate.id] = mandate
+        self._prompt(tree, blocks, described)
+        yield from self._settle(tree)
+        while output and not output.is_accepted:
+            if reminder := (yield from output.reminder()):
+                self._prompt(tree, content_blocks(reminder), described)
+            yield from self._settle(tree)
+
+    def _prompt(self, tree: Tree, blocks: list[dict[str, str]], run: Any) -> None:
+        options = {"run": run} if tree.link.launch.bridge else {}
+        if not tree.prompt(self._interval, contentBlocks=blocks, **options).done:
+            self.phase = Phase.WORKING
+            self.prompted.settle()
+        elif error := self._interval.error:
+            self._interval.error = None  # Another runtime may yet take the prompt.
+            raise error
+
+    def _settle(self, tree: Tree) -> Steps[None]:
+        """Wait until the agent is done, and raise unless it did well."""
+        interval = self._interval
+        yield from tree.until(lambda: self._is_over(tree))
+        while not interval.claimed and (yield from self._wakes_after_abort(tree)):
+            yield from tree.until(lambda: self._is_over(tree))
+        ending = interval.failure or interval.ending
+        if interval.error:
+            raise interval.error
+        if interval.discarded:
+            raise Failure("ABORTED", "the prompt was discarded before it ran")
+        if ending is None:
+            raise Failure("NO_TURN_END", "the agent went idle without ending its turn")
+        if not interval.claimed or ending.reason not in GOOD_ENDINGS:
+            stranded = "an earlier turn failed, so the prompt did not run: " * (
+                not interval.claimed
+            )
+            message = stranded + (ending.message or f"the turn ended as {ending.reason!r}")
+            raise Failure(ending.code or ending.reason.upper(), message, interval.refusal)
+        if interval.abandoned_goal:
+            raise _goal_failure(interval.abandoned_goal)
+        if ending.reason == "completed" and not (self._output or interval.text.strip()):
+            raise Failure("EMPTY_RESPONSE", "the agent ended its turn without an answer")
+
+    def _is_over(self, tree: Tree) -> bool:
+        interval = self._interval
+        if interval.error or interval.discarded:
+            return True
+        if tree.is_in_flux or tree.activity.running or not interval.rested:
+            return False
+        # Without the bridge, waiting for subagents is kinder than restarting the runtime.
+        has_failed = bool(interval.failure or not interval.ending) and tree.link.launch.bridge
+        return has_failed or not interval.claimed or self.spec.until == "idle" or tree.at_rest
+
+    def _wakes_after_abort(self, tree: Tree) -> Steps[bool]:
+        """An agent goes idle after an aborted turn, and then wakes for what came meanwhile."""
+        interval, aborted = self._interval, self._interval.ending
+        if interval.error or interval.discarded or not aborted or aborted.reason != "aborted":
+            return False
+
+        def has_woken() -> bool:
+            return interval.ending is not aborted or tree.activity.running
+
+        # It wakes at once or never, so any reply to this comes after the wake.
+        reply = Task(self.agenda, tree.ask("session/wait", timeout=math.inf), public=False)
+        yield from tree.until(lambda: reply.done or has_woken(), reply)
+        return has_woken()
+
+    def _save(self, tree: Tree) -> Steps[None]:
+        self.phase = Phase.SAVING
+        try:
+            if tree.link.launch.bridge:
+                yield from tree.end(cancel=False, release=self.spec.release)
+        except JsonRpcError as error:
+            raise Failure("NOT_SAVED", f"the session could not be saved: {error}") from None
+
+    def _stop(self, tree: Tree) -> Steps[None]:
+        link, sent = tree.link, self.prompted.done
+        self._let_go()
+        if link.launch.bridge and not link.error:
+            self.phase = Phase.STOPPING
+            yield from tree.stop(cancel=sent, release=self.spec.release)
+        elif sent and (self._interval.is_queued or not tree.at_rest):
+            # A prompt that is left in the inbox would run ahead of the next one.
+            link.has_abandoned_work = True
+
+    def _let_go(self) -> None:
+        self._mandate.run = self._mandate.submit = None
+
+    def _result(self) -> RunResult[Any]:
+        interval = self._interval
+        ending = interval.failure or interval.ending
+        return RunResult(
+            session_id=self.spec.session_id,
+            final_response=interval.text,
+            finish_reason=ending.reason if ending else None,
+            usage=self.usage,
+            heals=interval.heals,
+            output=self._output.value if self._output else None,
+            _frames=interval.frames,
+        )
 
 
 def nothing_to_steer(session_id: str) -> HarnessError:
     return HarnessError(f"session {session_id!r} has no running turn to steer")
 
 
-class Run(Pending[RunResult[Any]]):
-    """Settles with the result, or with the error once the agent has been stopped."""
-
-    def __init__(self, tree: Tree, spec: RunSpec, on_job: Callable[[Job], object] | None) -> None:
-        super().__init__()
-        self.spec = spec
-        self.on_job = on_job
-        self.phase = Phase.QUEUED
-        self.prompted: Pending[None] = Pending()
-        """Resolves when the prompt is sent. If it fails instead, a new run is safe."""
-        self.had_turn = False
-        """Whether the run ever got to the front of its session's queue."""
-        self.feed = Feed()
-        """The events that `spec.watch` asks for. It closes when the run ends."""
-        watched = None if spec.watch == "nothing" else self.feed
-        self._deltas = spec.watch.removesuffix("-deltas") if "deltas" in spec.watch else "none"
-        self.interval = Interval(spec.session_id, watched, self._deltas)
-        self._tree = tree
-        self._peer = tree.peer
-        self._output = OutputTries(spec.output) if spec.output else None
-        self._steers = 0
-        self._doubted: TurnEnded | None = None
-
-    def cancel(self) -> None:
-        """Stop the agent. The run fails with TurnError `CANCELLED` once that is confirmed."""
-        if not self.done:
-            self.fail(self._turn_error("CANCELLED", "the run was cancelled"))
-
-    def fail(self, error: Exception) -> None:
-        """Stop the agent, then fail with `error`."""
-        if self.phase in (Phase.STOPPING, Phase.DONE):
-            return
-        sent = self.prompted.done
-        if self.phase in (Phase.QUEUED, Phase.SAVING) or self._peer.end is not None:
-            self._finish(error)
-        elif not self._peer.bridged:
-            # A prompt that is left in the inbox would run ahead of the next one.
-            if sent and (self.interval.is_queued or not self._tree.at_rest):
-                self._peer.abandon_work()
-            self._finish(error)
-        else:
-            self._advance(Step.STOP)
-            self._end(cancel=sent, limit="grace").when(
-                lambda _: self._finish(error), lambda cause: self._give_up(error, cause)
-            )
-
-    def fail_if_working(self, error: Exception, code: str = "NOT_SAVED") -> None:
-        """For trouble that cannot touch a run before its prompt, or once it has its answer.
-
-        An error reply becomes a TurnError with `code`.
-        """
-        if self.phase is Phase.WORKING:
-            is_reply = isinstance(error, JsonRpcError)
-            self.fail(self._turn_error(code, str(error)) if is_reply else error)
-
-    def steer(self, prompt: Prompt) -> Pending[None]:
-        """Add input that the model sees at its next step."""
-        blocks = content_blocks(prompt)
-        self._peer.need_bridge("steer()")
-        self._peer.check_images(blocks)
-        if self.phase is not Phase.WORKING:
-            raise nothing_to_steer(self.spec.session_id)
-        reply = self._tree.request("trio/steer", contentBlocks=blocks)
-        # Input that finds the agent idle starts a turn, which this run must wait for.
-        self._steers += 1
-
-        def steered() -> None:
-            self._steers -= 1
-            self.check()
-
-        reply.add_done_callback(steered)
-        return reply.then(lambda _: None)
-
-    def take_turn(self) -> None:
-        if refusal := self._peer.refusal():
-            self._finish(refusal)
-            return
-        self._advance(Step.TAKE_TURN)
-        self.had_turn = True
-        opened = Pending.of(False) if self.spec.new else self._tree.open()
-        self._when(opened, self._await_earlier_work)
-
-    def check(self) -> None:
-        """End the run if its time has come."""
-        interval, tree = self.interval, self._tree
-        if self.phase is not Phase.WORKING or self._steers or tree.holding:
-            return
-        if interval.discarded:
-            self.fail(self._turn_error("ABORTED", "the prompt was discarded before it ran"))
-        elif not interval.rested or tree.running:
-            return
-        elif not interval.claimed:
-            # After an aborted turn the agent goes idle, and then wakes for what came meanwhile.
-            if interval.ending is None or interval.ending.reason != "aborted":
-                self._fail_stranded()
-            elif self._doubted is not interval.ending:
-                self._expect_wake(interval.ending)
-        elif interval.failure or interval.ending is None:
-            # Without the bridge, waiting for subagents is kinder than restarting the runtime.
-            if self._peer.bridged or self.spec.until == "idle" or tree.at_rest:
-                self.fail(self._failure())
-        elif self.spec.until == "idle" or tree.at_rest:
-            self._conclude(interval.ending.reason)
-
-    @property
-    def stops_agent(self) -> bool:
-        """Whether the runtime has been asked to stop, and has yet to confirm."""
-        return self.phase is Phase.STOPPING and self.prompted.done
-
-    def owns_calls_of(self, session_id: str) -> bool:
-        """Whether a call from this session ends with the run at the latest."""
-        within = self.spec.until == "settled" or session_id == self.spec.session_id
-        return self.phase is Phase.WORKING and self.interval.claimed and within
-
-    def wants_output(self, session_id: str) -> bool:
-        is_root = session_id == self.spec.session_id
-        return self._output is not None and is_root and self.owns_calls_of(session_id)
-
-    def submit_output(self, arguments: str) -> bool:
-        """Raises ToolError while the model has tries left; after that, fails the run."""
-        assert self._output is not None
-        try:
-            self._output.submit(arguments, self.interval.replies)
-        except ToolError:
-            if not self._output.exhausted:
-                raise
-            self._fail_output(self._output)
-            return False
-        return True
-
-    def _await_earlier_work(self, _: object) -> None:
-        """What an `until="idle"` run left going would otherwise supply this run's answer."""
-        quiet = self._tree.quiet() if self.spec.until == "settled" else Pending.of(None)
-        self._when(quiet, lambda _: self._begin())
-
-    def _begin(self) -> None:
-        self._tree.tools = self.spec.tools
-        blocks, tools = self.spec.blocks, [tool.spec for tool in self.spec.tools.values()]
-        if not self._peer.bridged:
-            self._prompt(blocks)
-            return
-        if self.spec.output:
-            blocks = [*blocks, {"type": "text", "text": self.spec.output.INSTRUCTION}]
-            tools.append(self.spec.output.spec)
-        # Waiting for this reply also shows that the runtime lives, before the prompt is at stake.
-        begun = self._tree.request(
-            "trio/run/begin", tools=tools, deltas=self._deltas, cwd=self.spec.cwd
-        )
-        begun.when(self._tree.opened, lambda _: None)
-        self._when(begun, lambda _: self._prompt(blocks))
-
-    def _prompt(self, blocks: list[dict[str, str]]) -> None:
-        receipt = self._tree.prompt(blocks, self.interval)
-        if receipt.error is not None:  # Refused at once, so it was never sent.
-            self.fail(receipt.error)
-            return
-        self._advance(Step.PROMPT)
-        self.prompted.resolve(None)
-        self._when(receipt, lambda _: self.check())
-
-    def _conclude(self, reason: str) -> None:
-        output = self._output
-        if reason not in GOOD_ENDINGS:
-            self.fail(self._failure())
-        elif goal := self.interval.abandoned_goal:
-            self._fail_goal(goal)
-        elif output is None or self._has_output(output):
-            self._advance(Step.SETTLE)
-            self.interval.close()
-            saved = self._end(cancel=False, limit="reply") if self._peer.bridged else Pending.of(0)
-            self._when(saved, lambda _: self._finish(None))
-
-    def _has_output(self, output: OutputTries) -> bool:
-        """If not, ask the model again or fail."""
-        try:
-            if output.conclude(self.interval.replies, self.interval.text):
-                return True
-        except Exception as error:  # From the caller's type, such as its __post_init__.
-            self.fail(error)
-            return False
-        if output.exhausted:
-            self._fail_output(output)
-        else:
-            self._prompt([{"type": "text", "text": f"{output.problem} {output.tool.INSTRUCTION}"}])
-        return False
-
-    def _expect_wake(self, aborted: TurnEnded) -> None:
-        """The agent wakes at once or never, so any reply to this comes after the wake."""
-
-        def answered() -> None:
-            still_idle = self.interval.ending is aborted and not self._tree.running
-            if self.phase is Phase.WORKING and still_idle:
-                self._fail_stranded()
-
-        self._doubted = aborted
-        self._tree.request("session/wait", limit="none").add_done_callback(answered)
-
-    def _end(self, *, cancel: bool, limit: Limit) -> Pending[Any]:
-        return self._tree.end(cancel=cancel, release=self.spec.release, limit=limit)
-
-    def _when(self, pending: Pending[T], go_on: Callable[[T], None]) -> None:
-        """Go on after `pending`, unless the run has left its present phase by then."""
-        phase = self.phase
-        pending.when(
-            lambda value: go_on(value) if self.phase is phase else None,
-            lambda error: self.fail(self._explain(error)) if self.phase is phase else None,
-        )
-
-    def _explain(self, error: Exception) -> Exception:
-        if isinstance(error, JsonRpcError):
-            if self.phase is Phase.SAVING:
-                return self._turn_error("NOT_SAVED", f"the session could not be saved: {error}")
-            if not self._peer.bridged and error.message.endswith("already exists"):
-                return UnsupportedError(f"{error}, and this runtime resumes only with the bridge")
-        return error
-
-    def _give_up(self, error: Exception, cause: Exception) -> None:
-        self._peer.stop_failed(cause)
-        self._finish(error)  # The first error wins.
-
-    def _finish(self, error: Exception | None) -> None:
-        self._advance(Step.FINISH)
-        self.interval.close()
-        self.feed.close()
-        if error is None:
-            self.resolve(self._result())
-        else:
-            self.reject(error)
-            self.prompted.reject(error)
-
-    def _advance(self, step: Step) -> None:
-        self.phase = RUN_TRANSITIONS[self.phase][step]
-
-    def _fail_stranded(self) -> None:
-        self.fail(self._failure("an earlier turn failed, so the prompt did not run: "))
-
-    def _fail_goal(self, change: GoalChanged) -> None:
-        message = "the runtime stopped the goal before it was reached"
-        with suppress(ProtocolError):
-            match change.data:
-                case {"goal": {"blockedReason": {"message": str(reason)}}}:
-                    message += f": {reason}"
-        self.fail(self._turn_error("GOAL_BLOCKED", message))
-
-    def _fail_output(self, output: OutputTries) -> None:
-        message = f"the model gave no valid output in {MAX_TRIES} tries. {output.problem}"
-        self.fail(self._turn_error("INVALID_OUTPUT", message))
-
-    def _failure(self, preface: str = "") -> TurnError:
-        ending = self.interval.failure or self.interval.ending
-        if ending is None:
-            return self._turn_error("NO_TURN_END", "the agent went idle without ending its turn")
-        message = preface + (ending.message or f"the turn ended as {ending.reason!r}")
-        if refusal := self.interval.refusal:
-            message += f"\n{refusal.advice}"
-        error = self._turn_error(ending.code or ending.reason.upper(), message)
-        if refusal and (rule := refusal.data.get("rule")):
-            error.suggested_rule = HealRule(**rule)
-        return error
-
-    def _turn_error(self, code: str, message: str) -> TurnError:
-        return TurnError(f"{code}: {self._peer.redact(message)}", code, self._result())
-
-    def _result(self) -> RunResult[Any]:
-        interval = self.interval
-        ending = interval.failure or interval.ending
-        return RunResult(
-            session_id=self.spec.session_id,
-            final_response=interval.text,
-            finish_reason=ending.reason if ending else None,
-            usage=interval.usage,
-            heals=interval.heals,
-            output=self._output.value if self._output else None,
-            _frames=interval.frames,
-        )
+def _goal_failure(change: GoalChanged) -> Failure:
+    message = "the runtime stopped the goal before it was reached"
+    with suppress(ProtocolError):
+        match change.data:
+            case {"goal": {"blockedReason": {"message": str(reason)}}}:
+                message += f": {reason}"
+    return Failure("GOAL_BLOCKED", message)

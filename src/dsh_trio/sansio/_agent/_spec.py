@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Unpack, get_args
 
+from ._options import AgentOptions, Options
+from ._orders import Job
 from ._prompt import Prompt, check_session_id, content_blocks
-from ._tools import OutputTool, Tools, tools_by_name
+from ._tools import OutputTool
 
 Until = Literal["settled", "idle"]
 Watch = Literal["nothing", "events", "root-deltas", "tree-deltas"]
@@ -15,8 +17,9 @@ class RunSpec:
     """Raises ValueError or TypeError for anything that must not be sent.
 
     `watch` says what `Run.feed` carries. `new` promises that no session has this id yet, which
-    saves looking for one. `release` frees the session in the runtime when the run ends.
-    `cwd` is an absolute path: the session's own workspace, in place of the runtime's.
+    saves looking for one. `release` frees the session in the runtime when the run ends. `context`
+    comes back on each Job of the run. `caller` is the Job that starts this run, if one does.
+    The options lie over those in `base`, which lie over the engine's.
     """
 
     def __init__(
@@ -24,23 +27,27 @@ class RunSpec:
         session_id: str,
         prompt: Prompt,
         *,
-        tools: Tools = (),
         output: Any = None,
-        cwd: str | None = None,
         until: Until = "settled",
         watch: Watch = "nothing",
         new: bool = False,
         release: bool = False,
+        context: Any = None,
+        caller: Job | None = None,
+        base: Options | None = None,
+        **options: Unpack[AgentOptions],
     ) -> None:
         for name, value, choices in (("until", until, Until), ("watch", watch, Watch)):
             if value not in get_args(choices):
                 raise ValueError(f"{name} must be one of {get_args(choices)}, not {value!r}")
         self.session_id = check_session_id(session_id)
         self.blocks = content_blocks(prompt)
-        self.tools = tools_by_name(tools)
+        self.options = (base or Options()).add(**options)
         self.output = None if output is None else OutputTool(output)
-        self.cwd = cwd
         self.until = until
         self.watch = watch
+        self.deltas = watch.removesuffix("-deltas") if "deltas" in watch else "none"
         self.new = new
         self.release = release
+        self.context = context
+        self.caller = caller

@@ -73,10 +73,11 @@ class Tool:
         }
         _check_sendable(self.spec, f"tool {self.name!r}")
 
-    def bind(self, arguments: str) -> tuple[list[Any], dict[str, Any]]:
-        """Validated positional and keyword arguments, or a ToolError for the model."""
+    def bind(self, arguments: str) -> Callable[[], Any]:
+        """The function with these JSON arguments validated, or a ToolError for the model."""
         keywords = msgspec.structs.asdict(_validate(self._decoder, arguments, "arguments"))
-        return [keywords.pop(name) for name in self._positional], keywords
+        positional = [keywords.pop(name) for name in self._positional]
+        return functools.partial(self.function, *positional, **keywords)
 
 
 Tools = Iterable[Tool | Callable[..., Any]]

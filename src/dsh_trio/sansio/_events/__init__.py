@@ -4,7 +4,7 @@ from . import _payloads as payloads
 from ._decode import DELTA, decode_event, read_data
 from ._feed import BUDGET_BYTES, Feed
 from ._notification import Notification, local_event
-from ._redact import MAY_QUOTE_A_GATEWAY, without_secrets
+from ._redact import without_secrets
 from ._router import Router
 from ._types import (
     AssistantMessage,
@@ -16,6 +16,7 @@ from ._types import (
     HealRefused,
     InboxChanged,
     ReasoningDelta,
+    RequestEnded,
     Retry,
     StatusChanged,
     SubagentFinished,
@@ -34,7 +35,6 @@ from ._types import (
 __all__ = [
     "BUDGET_BYTES",
     "DELTA",
-    "MAY_QUOTE_A_GATEWAY",
     "AssistantMessage",
     "AttemptDiscarded",
     "Compacted",
@@ -46,6 +46,7 @@ __all__ = [
     "InboxChanged",
     "Notification",
     "ReasoningDelta",
+    "RequestEnded",
     "Retry",
     "Router",
     "StatusChanged",

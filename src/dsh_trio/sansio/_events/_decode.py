@@ -63,6 +63,11 @@ def _assistant_message(data: wire.Committed, origin: _Origin) -> Event:
     return events.AssistantMessage(_text(blocks), _text(blocks, "reasoning"), usage, **origin)
 
 
+def _request_ended(data: wire.Spending, origin: _Origin) -> Event:
+    usage = data.usage or Usage()
+    return events.RequestEnded(data.provider, data.model, usage, data.seconds, **origin)
+
+
 def _tool_result(data: wire.Committed, origin: _Origin) -> Event:
     message = data.message
     result = next((block for block in message.content if block.type == "tool-result"), message)
@@ -102,6 +107,7 @@ EVENT_TYPES: dict[str, _Builder] = {
     "agent/inbox/spliced": (wire.Splice, _inbox_changed),
     "goal/change": (wire.GoalChange, lambda d, o: events.GoalChanged(d.operation, **o)),
     "compaction/summary": (wire.Summary, lambda d, o: events.Compacted(d.usage or Usage(), **o)),
+    "trio/request": (wire.Spending, _request_ended),
     "trio/healed": (
         wire.Heal,
         lambda d, o: events.Healed(d.provider, d.model, d.evidence, d.repairs, **o),

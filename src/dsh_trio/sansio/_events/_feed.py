@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
 
 from ..._errors import SlowConsumerError
+from .._agenda import Agenda, Signal
 from ._notification import Notification
 from ._types import Event
 
@@ -13,17 +13,21 @@ BUDGET_BYTES = 64 * 1024 * 1024
 _BYTES_PER_ENTRY = 300
 
 
-class Feed:
-    """`on_ready` is called when an empty feed gets an event or is closed.
+class Feed(Signal):
+    """Events for one consumer. It is `Ready` when it stops being empty, and when it closes.
 
     The largest waiting frame is not counted, so one huge reply never fails a consumer.
     A consumer that falls behind by more than the budget gets SlowConsumerError: for good, or,
     with `recovers`, once for each gap.
     """
 
-    def __init__(self, budget: int = BUDGET_BYTES, *, recovers: bool = False) -> None:
-        self.closed = False
-        self.on_ready: Callable[[], object] | None = None
+    closed: bool = False
+    """Whether no more events will be added."""
+
+    def __init__(
+        self, agenda: Agenda, budget: int = BUDGET_BYTES, *, recovers: bool = False
+    ) -> None:
+        super().__init__(agenda)
         self._budget = budget
         self._recovers = recovers
         self._entries: deque[tuple[Notification, int]] = deque()
@@ -64,15 +68,15 @@ class Feed:
                 )
             )
         elif len(self._entries) == 1:
-            self._wake()
+            self.ring()
 
     def fail(self, error: Exception) -> None:
-        """Events are missing, so what waits here is dropped and the consumer is told."""
+        # Events are missing, so what waits here is dropped and the consumer is told.
         self._entries.clear()
         self._bytes = self._largest = 0
         if self._recovers:
             self._gap = error
-            self._wake()
+            self.ring()
         else:
             self.close(error)
 
@@ -80,8 +84,4 @@ class Feed:
         if not self.closed:
             self.closed = True
             self._error = error
-            self._wake()
-
-    def _wake(self) -> None:
-        if self.on_ready:
-            self.on_ready()
+            self.ring()

@@ -124,7 +124,7 @@ class Catalog(Payload):
     mode: str
 
 
-class Job(Payload):
+class BackgroundJob(Payload):
     job_id: str
     kind: str
 
@@ -138,8 +138,12 @@ class Heal(Payload):
     code: str = ""
 
 
-class Abort(Payload):
-    token: int
+class Spending(Payload):
+    run: int
+    provider: str
+    model: str
+    seconds: float
+    usage: Usage | None = None
 
 
 class Status(Payload):

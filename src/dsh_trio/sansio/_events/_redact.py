@@ -15,7 +15,7 @@ _MESSAGE = re.compile(rb'(?<="message":")[^"\\]*(?:\\.[^"\\]*)*')
 
 
 def without_secrets(redact: Callable[[str], str], notification: Notification) -> Notification:
-    if b'"message":"' not in notification.frame:
+    if notification.type not in MAY_QUOTE_A_GATEWAY or b'"message":"' not in notification.frame:
         return notification
     frame = _MESSAGE.sub(
         lambda match: redact(match[0].decode(errors="replace")).encode(), notification.frame

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
+from .._agenda import Agenda
 from ._feed import BUDGET_BYTES, Feed
 from ._lineage import Lineage
 from ._notification import Notification
@@ -21,9 +22,10 @@ class Owner(Protocol):
 
 
 class Router:
-    def __init__(self, budget: int = BUDGET_BYTES) -> None:
+    def __init__(self, agenda: Agenda, budget: int = BUDGET_BYTES) -> None:
+        self._agenda = agenda
         self.lineage = Lineage()
-        self.unmatched = Feed(budget, recovers=True)
+        self.unmatched = Feed(agenda, budget, recovers=True)
         self.owners: dict[str, Owner] = {}
         self._budget = budget
         # By session id (None for all), each feed with whether it wants descendants too.
@@ -31,7 +33,7 @@ class Router:
         self._keys: dict[Feed, str | None] = {}
 
     def subscribe(self, session_id: str | None = None, *, descendants: bool = False) -> Feed:
-        feed = Feed(self._budget)
+        feed = Feed(self._agenda, self._budget)
         self._feeds.setdefault(session_id, {})[feed] = descendants
         self._keys[feed] = session_id
         return feed

@@ -135,6 +135,15 @@ class AssistantMessage(Event, frozen=True):
     usage: Usage
 
 
+class RequestEnded(Event, frozen=True):
+    """A model request took `seconds` and cost `usage`, whether or not its reply was kept."""
+
+    provider: str
+    model: str
+    usage: Usage
+    seconds: float
+
+
 class ToolCall(Event, frozen=True):
     """The agent calls a tool. `arguments` is the JSON text as the model wrote it."""
 

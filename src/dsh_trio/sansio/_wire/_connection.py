@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from ..._errors import TransportClosedError
@@ -17,14 +16,10 @@ class Connection:
     """Bytes in, messages out. Bad input from the peer is a message; only misuse raises.
 
     Each request ends exactly once: in a `Response`, a `FrameLost` or `Closed.unanswered`.
-    `on_output` is called whenever `data_to_send` has something new.
     """
 
-    def __init__(
-        self, *, max_frame_bytes: int = MAX_FRAME_BYTES, on_output: Callable[[], None] | None = None
-    ) -> None:
+    def __init__(self, *, max_frame_bytes: int = MAX_FRAME_BYTES) -> None:
         self.state = State.OPEN
-        self.on_output = on_output
         self._framer = LineFramer(max_frame_bytes)
         self._parser = Parser()
         self._outgoing: list[bytes] = []
@@ -130,8 +125,6 @@ class Connection:
             raise ValueError(f"a frame of {len(frame)} bytes passes the limit {self._framer.limit}")
         self.state = following
         self._outgoing += (frame, b"\n")
-        if self.on_output:
-            self.on_output()
 
     def _close(self, step: Input, fault: str | None = None) -> Closed:
         self.state = CONNECTION_TRANSITIONS[self.state][step]

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any
 
 from ..._errors import (
     HarnessError,
@@ -13,88 +12,92 @@ from ..._errors import (
     RequestTimeoutError,
     SessionBusyError,
     SessionNotFoundError,
-    TransportClosedError,
 )
-from .._events import BUDGET_BYTES, MAY_QUOTE_A_GATEWAY, Notification, Router
+from .._agenda import Agenda, Machine, Pending, Signal
+from .._events import BUDGET_BYTES, Notification, Router
 from .._json import loads
-from .._pending import Pending
 from ._connection import Connection
 from ._framing import MAX_FRAME_BYTES
 from ._messages import Closed, FrameLost, Junk, Message, Request, RequestId, Response
-from ._state import State
 
-T = TypeVar("T")
-
-Limit = Literal["reply", "grace", "none"]
-"""Which of the driver's timeouts bounds a request: one reply, a stop's grace, or neither."""
+REQUEST_TIMEOUT = 300.0
 
 
-class Reply(Pending[T]):
-    """The answer to one request."""
+class _Reply(Pending[Any]):
+    id = 0
 
-    def __init__(self, method: str, shape: Any, limit: Limit) -> None:
-        super().__init__()
-        self.id = 0
+    def __init__(self, dispatcher: Dispatcher, method: str, shape: Any, public: bool) -> None:
+        super().__init__(dispatcher.agenda, public=public)
         self.method = method
         self.shape = shape
-        self.limit = limit
+        self._dispatcher = dispatcher
+
+    def settle(self, value: Any = None, error: Exception | None = None) -> None:
+        self._dispatcher.connection.forget(self.id)
+        self._dispatcher._replies.pop(self.id, None)
+        super().settle(value, error)
 
 
-class Dispatcher:
+class Dispatcher(Machine):
     """Matches replies to requests, routes notifications and queues the peer's requests.
 
-    The `on_*` attributes are the driver's hooks. They are called synchronously, and must
-    neither block nor raise.
+    Its events are `Ready` and `Junk`.
     """
 
+    requests: deque[Request]
+    """The peer's requests that nobody has taken. Answer them through `connection`."""
+    error: HarnessError | None = None
+    """Why no more requests can be made, once that is so."""
+    changed: Signal
+    """Is `Ready` when `requests` or `error` has changed."""
+
     def __init__(
-        self, *, max_frame_bytes: int = MAX_FRAME_BYTES, budget_bytes: int = BUDGET_BYTES
+        self,
+        *,
+        request_timeout: float | None = None,
+        max_frame_bytes: int = MAX_FRAME_BYTES,
+        budget_bytes: int = BUDGET_BYTES,
+        agenda: Agenda | None = None,
     ) -> None:
+        super().__init__(agenda or Agenda())
         self.connection = Connection(max_frame_bytes=max_frame_bytes)
-        self.router = Router(budget_bytes)
-        self.requests: deque[Request] = deque()
-        """The peer's requests that nobody has taken."""
-        self.closed: Pending[HarnessError] = Pending()
-        """Resolves to the reason, once the connection is unusable."""
-        self.on_sent: Callable[[Reply[Any]], object] | None = None
-        self.on_request: Callable[[], object] | None = None
-        self.on_junk: Callable[[Junk], object] | None = None
-        self.extension: Callable[[Request | Notification], bool] | None = None
-        """Is offered the `trio/` messages first, and returns whether it took one."""
-        self.scrub: Callable[[Notification], Notification] = lambda notification: notification
-        """Removes secrets from the events that report a failure."""
-        self._replies: dict[RequestId, Reply[Any]] = {}
+        self.router = Router(self.agenda, budget_bytes)
+        self.requests = deque()
+        self.changed = Signal(self.agenda)
+        self._timeout = request_timeout or REQUEST_TIMEOUT
+        self._replies: dict[RequestId, _Reply] = {}
 
     def request(
-        self, method: str, params: Any = None, shape: Any = Any, limit: Limit = "reply"
-    ) -> Reply[Any]:
+        self,
+        method: str,
+        params: Any = None,
+        shape: Any = Any,
+        timeout: float | None = None,
+        *,
+        public: bool = True,
+    ) -> Pending[Any]:
         """Queue a request. Bad params raise now; every other failure is in the reply."""
-        reply: Reply[Any] = Reply(method, shape, limit)
+        reply = _Reply(self, method, shape, public)
         try:
+            if self.error:
+                raise self.error
             reply.id = self.connection.request(method, params)
-        except TransportClosedError as error:
-            if self.connection.state is State.CLOSED:
-                # The reason may be further on in the messages that are being dispatched.
-                self.closed.when(reply.reject, reply.reject)
-            else:
-                reply.reject(error)
+        except HarnessError as error:
+            reply.fail(error)
             return reply
         self._replies[reply.id] = reply
-        if self.on_sent:
-            self.on_sent(reply)
+        timeout = timeout or self._timeout
+        overdue = RequestTimeoutError(f"the runtime did not answer {method} within {timeout:g} s")
+        self.agenda.limit(reply, timeout, overdue)
         return reply
 
-    def expire(self, reply: Reply[Any], seconds: float) -> None:
-        """The driver's clock says that this reply is overdue."""
-        message = f"the runtime did not answer {reply.method} within {seconds:g} s"
-        self.abandon(reply, RequestTimeoutError(message))
-
-    def abandon(self, reply: Reply[Any], error: Exception) -> None:
-        self.connection.forget(reply.id)
-        self._replies.pop(reply.id, None)
-        reply.reject(error)
+    def data_to_send(self) -> bytes:
+        """Whole frames, to be written in order and in full."""
+        self.agenda.run()
+        return self.connection.data_to_send()
 
     def receive_data(self, data: bytes) -> None:
+        """Take in the next bytes of the stream."""
         self._dispatch(self.connection.receive_data(data), None)
 
     def close(self, error: HarnessError) -> None:
@@ -102,54 +105,50 @@ class Dispatcher:
         self._dispatch(self.connection.receive_eof(), error)
 
     def _dispatch(self, messages: list[Message], eof_error: HarnessError | None) -> None:
-        route = self.router.route
+        if messages and isinstance(last := messages[-1], Closed):
+            self.error = eof_error or ProtocolError(last.fault)
+        agenda = self.agenda
+        agenda.run()
         for message in messages:
             if type(message) is Notification:
-                if message.type in MAY_QUOTE_A_GATEWAY:
-                    message = self.scrub(message)
-                if message.method == "session.event" or not self._extend(message):
-                    route(message)
-                continue
-            match message:
-                case Response():
-                    self._answer(message)
-                case Request() if not self._extend(message):
-                    self.requests.append(message)
-                    if self.on_request:
-                        self.on_request()
-                case Junk() if self.on_junk:
-                    self.on_junk(message)
-                case FrameLost(session_id=str(session_id)):
-                    self.router.lose_frame(session_id, ProtocolError(message.reason))
-                case FrameLost(request_id=int(id)) if id in self._replies:
-                    self._replies.pop(id).reject(ProtocolError(message.reason))
-                case Closed():
-                    self._close(eof_error or ProtocolError(message.fault))
+                self._take_notification(message)
+            else:
+                self._take(message)
+            # Now, so that tasks see replies and events in the order of the wire.
+            if agenda.ready:
+                agenda.run()
 
-    def _extend(self, message: Request | Notification) -> bool:
-        extension = self.extension
-        return extension is not None and message.method.startswith("trio/") and extension(message)
+    def _take_notification(self, notification: Notification) -> None:
+        self.router.route(notification)
 
-    def _answer(self, response: Response) -> None:
-        reply = self._replies.pop(response.id, None)
-        if reply is None:
-            return
-        if response.error is not None:
-            reply.reject(_specific(response.error))
-            return
-        try:
-            value = loads(response.raw_result, reply.shape)
-        except ProtocolError as error:
-            reply.reject(ProtocolError(f"in the reply to {reply.method}, {error}"))
-        else:
-            reply.resolve(value)
+    def _take(self, message: Message) -> None:
+        match message:
+            case Response(id=id) if id in self._replies:
+                _answer(self._replies[id], message)
+            case Request():
+                self.requests.append(message)
+                self.changed.ring()
+            case Junk():
+                self.agenda.events.append(message)
+            case FrameLost(session_id=str(session_id)):
+                self.router.lose_frame(session_id, ProtocolError(message.reason))
+            case FrameLost(request_id=int(id)) if id in self._replies:
+                self._replies[id].fail(ProtocolError(message.reason))
+            case Closed() if self.error:
+                for reply in list(self._replies.values()):
+                    reply.fail(self.error)
+                self.router.close(self.error)
+                self.changed.ring()
 
-    def _close(self, error: HarnessError) -> None:
-        self.closed.resolve(error)
-        replies, self._replies = self._replies, {}
-        for reply in replies.values():
-            reply.reject(error)
-        self.router.close(error)
+
+def _answer(reply: _Reply, response: Response) -> None:
+    if response.error is not None:
+        reply.fail(_specific(response.error))
+        return
+    try:
+        reply.settle(loads(response.raw_result, reply.shape))
+    except ProtocolError as error:
+        reply.fail(ProtocolError(f"in the reply to {reply.method}, {error}"))
 
 
 def _specific(error: JsonRpcError) -> JsonRpcError:

@@ -1,0 +1,109 @@
+"""Takes what the bridge says unasked to the part of the core that answers it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from ..._errors import ProtocolError
+from .._agenda import Chore, Steps, Task
+from .._events import Notification, Usage, local_event, payloads, read_data
+from .._heal import HealRule, HealService
+from .._requests import RequestPolicy
+from .._wire import Request, RequestId, State
+from ._calls import Call, serve_call
+from ._forest import Forest
+from ._mandate import Dropped, Mandate
+
+HealRules = Sequence[HealRule] | Callable[[], Sequence[HealRule]]
+
+
+class Abort(payloads.Payload):
+    token: int
+
+
+class BridgeListener:
+    def __init__(self, forest: Forest, heal_rules: Callable[[], HealRules]) -> None:
+        self._forest = forest
+        self._link = forest.link
+        self._heal_rules = heal_rules
+        self._heal = HealService()
+        self._requests = RequestPolicy()
+        self._calls: dict[int, Task[None]] = {}
+
+    def listen(self) -> Steps[None]:
+        link = self._link
+        while link.connection.state is not State.CLOSED:
+            if not link.from_bridge:
+                yield link.bridge_spoke, link.changed
+                continue
+            message = link.from_bridge.popleft()
+            try:
+                self._take(message)
+            except (msgspec.ValidationError, ProtocolError) as error:
+                if isinstance(message, Request):
+                    link.connection.respond_error(message.id, -32602, str(error))
+        for call in self._calls.values():
+            call.fail(Dropped())
+
+    def _take(self, message: Request | Notification) -> None:
+        match message:
+            case Request(method="trio/call"):
+                call = msgspec.convert(message.params, Call)
+                mandate = self._link.mandates.get(call.run)
+                if mandate is None or call.token in self._calls:
+                    raise ProtocolError("the call belongs to no run that may still call")
+                Chore(self._link.agenda, self._serve_call(message.id, call, mandate))
+            case Notification(method="trio/abort"):
+                if task := self._calls.get(msgspec.convert(message.params, Abort).token):
+                    task.fail(Dropped())
+            case Notification(type="trio/request"):
+                spending = read_data(message.frame, payloads.Spending)
+                if mandate := self._link.mandates.get(spending.run):
+                    mandate.usage += spending.usage or Usage()
+            case Request(method="trio/heal/match"):
+                Chore(self._link.agenda, self._match_rules(message))
+            case _ if message.method.startswith("trio/heal/"):
+                self._serve_heal(message)
+            case _ if message.method.startswith("trio/request/"):
+                self._respond(message, self._requests.handle(message.method, message.params))
+            case Request():
+                raise ProtocolError(f"unknown method {message.method}")
+
+    def _serve_call(self, id: RequestId, call: Call, mandate: Mandate) -> Steps[None]:
+        with self._forest.using(mandate.root_id or self._forest.root_of(call.session_id)) as tree:
+            task = Task(self._link.agenda, serve_call(id, call, mandate, tree), public=False)
+            self._calls[call.token] = tree.calls[call.token] = task
+            yield from task
+            del self._calls[call.token], tree.calls[call.token]
+
+    def _match_rules(self, request: Request) -> Steps[None]:
+        rules = self._heal_rules()
+        if callable(rules):
+            read = rules
+            with suppress(Exception):  # The last good rules stay.
+                self._heal.rules = yield from self._link.mandates[0].ask(
+                    "heal", "rules", "", lambda: read
+                )
+        else:
+            self._heal.rules = rules
+        self._serve_heal(request)
+
+    def _serve_heal(self, message: Request | Notification) -> None:
+        self._respond(message, self._heal.handle(message.method, message.params))
+        for report in self._heal.take_reports():
+            data: dict[str, Any] = {"provider": report.provider, "model": report.model}
+            if report.healed:
+                type, data["evidence"] = "trio/healed", report.evidence or ""
+                data["repairs"] = report.repairs
+            else:
+                type, data["advice"] = "trio/heal-refused", report.advice()
+                data.update(code=report.code or "", rule=msgspec.to_builtins(report.suggestion))
+            self._link.router.route(local_event(report.session_id, type, data))
+
+    def _respond(self, message: Request | Notification, answer: Any) -> None:
+        if isinstance(message, Request):
+            self._link.connection.respond(message.id, answer)

@@ -1,0 +1,123 @@
+"""One runtime's life, from top to bottom: start, handshake, service, goodbye."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from ..._errors import (
+    HarnessError,
+    JsonRpcError,
+    LaunchError,
+    TransportClosedError,
+    UnsupportedError,
+)
+from .._agenda import Agenda, Chore, Pending, Steps, Task
+from .._wire import is_unknown_method
+from ._admission import check_options
+from ._bridge import BridgeListener, HealRules
+from ._forest import Forest
+from ._link import Hello, Launched, Link, Timeouts
+from ._mandate import Mandate
+from ._options import LAUNCH_OPTIONS, Options
+from ._orders import StartRuntime, StopRuntime
+
+
+class Life:
+    def __init__(
+        self,
+        agenda: Agenda,
+        options: Options,
+        timeouts: Timeouts,
+        heal_rules: Callable[[], HealRules],
+    ) -> None:
+        self.link = Link(agenda, timeouts)
+        self.link.mandates[0] = Mandate(agenda, options)
+        self.forest = Forest(self.link)
+        self.launched: Pending[None] = Pending(agenda, public=False)
+        self.started: Pending[None] = Pending(agenda, public=False)
+        self.save_error: JsonRpcError | None = None
+        self._heal_rules = heal_rules
+        self._is_closing = False
+        self._starting = Task(agenda, self._start(options), public=False)
+        self.over = Chore(agenda, self._live())
+
+    @property
+    def must_stop(self) -> bool:
+        """Whether it is lost or no longer wanted, or works for cancelled runs alone."""
+        if self.link.error or self._is_closing:
+            return True
+        return not self.link.usable and not any(tree.users for tree in self.forest.trees.values())
+
+    def connect(self, launch: Launched) -> None:
+        self.link.launch = launch
+        self.launched.settle()
+
+    def close(self) -> None:
+        self._is_closing = True
+        self._starting.fail(TransportClosedError("the harness is closed"))
+        self.link.changed.ring()
+
+    def _live(self) -> Steps[None]:
+        link, patience = self.link, 0.0
+        while not self._starting.done:
+            yield (self._starting,)
+        if self._starting.error is None:
+            self.started.settle()
+            while not self.must_stop:
+                yield (link.changed,)
+            patience = yield from self._say_goodbye()
+        link.close(TransportClosedError("the harness closed this runtime"))
+        if not link.exited.done:
+            link.agenda.events.append(StopRuntime(patience))
+            yield from link.exited
+        # Only now, so that no process is left when the caller hears of a failed start.
+        self.started.settle(error=self._starting.error)
+
+    def _start(self, options: Options) -> Steps[None]:
+        link, limit = self.link, self.link.timeouts.startup
+        link.agenda.events.append(StartRuntime())
+        yield from self.launched
+        Chore(link.agenda, BridgeListener(self.forest, self._heal_rules).listen())
+        handshake = Task(link.agenda, self._shake_hands(), public=False)
+        overdue = LaunchError(f"it did not answer within startup_timeout ({limit:g} s)")
+        link.agenda.limit(handshake, limit, overdue)
+        while not handshake.done:
+            yield (handshake,)
+        if isinstance(handshake.error, UnsupportedError | ValueError):
+            raise handshake.error
+        # A plugin that failed to load is only a warning on stderr.
+        if problem := link.startup_problem() or handshake.error:
+            error = LaunchError(f"the runtime did not start: {problem}", link.stderr)
+            raise error from handshake.error
+        check_options(link, options, set(options.named) - LAUNCH_OPTIONS)
+        if self._heal_rules():
+            link.need_bridge("heal=")
+
+    def _shake_hands(self) -> Steps[None]:
+        link = self.link
+        yield from link.ask("initialize", link.launch.initialize, timeout=math.inf)
+        if link.launch.bridge:
+            wishes = {"defaults": link.mandates[0].describe()}
+            try:
+                link.hello = yield from link.ask("trio/hello", wishes, Hello, math.inf)
+            except JsonRpcError as error:
+                if is_unknown_method(error):
+                    raise LaunchError("the bridge did not load") from None
+                raise
+            link.has_wait = "wait" in link.hello.features
+
+    def _say_goodbye(self) -> Steps[float]:
+        """Return how long the process may take to exit by itself."""
+        link = self.link
+        reply = link.request("shutdown", timeout=link.timeouts.grace, public=False)
+        link.error = link.error or TransportClosedError("the runtime is shutting down")
+        link.changed.ring()
+        try:
+            yield from reply
+        except JsonRpcError as error:
+            message = f"the runtime could not save and close its sessions: {error}"
+            self.save_error = JsonRpcError(error.code, link.launch.redact(message))
+        except HarnessError:
+            return 0
+        return link.timeouts.grace

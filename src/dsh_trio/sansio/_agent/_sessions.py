@@ -1,0 +1,87 @@
+"""What can be done to a session beside a run. We parse none of the runtime's log formats."""
+
+from __future__ import annotations
+
+from msgspec import Raw, Struct
+
+from ..._errors import JsonRpcError, ProtocolError, SessionNotFoundError, UnsupportedError
+from .._agenda import Steps
+from .._events import Event, payloads, without_secrets
+from .._json import dumps
+from .._wire import is_unknown_method, reread
+from ._tree import Tree
+
+
+class SessionInfo(Struct, frozen=True, rename="camel"):
+    """A stored session. `created_at` is Unix time; a subagent's session has a `parent_id`."""
+
+    id: str
+    created_at: float
+    cwd: str | None = None
+    parent_id: str | None = None
+
+
+class Directory(payloads.Payload):
+    cwd: str
+
+
+class _Page(Struct):
+    events: list[Raw]
+    more: bool
+
+
+def resume(tree: Tree) -> Steps[None]:
+    if not (yield from tree.open()):
+        if not tree.link.can_resume:
+            tree.link.need_bridge("on this runtime, resume()")
+        raise SessionNotFoundError(-32603, f'session "{tree.root}" not found')
+
+
+def open_or_create(tree: Tree, cwd: str | None) -> Steps[None]:
+    if cwd:
+        tree.link.need_bridge("a session's own cwd=")
+    yield from tree.open()
+    if tree.link.launch.bridge:
+        yield from tree.create("trio/session/create", cwd=cwd)
+
+
+def working_directory(tree: Tree, change_to: str | None) -> Steps[str]:
+    verb, params = ("get", {}) if change_to is None else ("set", {"path": change_to})
+    try:
+        directory: Directory = yield from tree.create(
+            f"session/working-directory/{verb}", Directory, **params
+        )
+    except JsonRpcError as error:
+        if is_unknown_method(error):
+            raise UnsupportedError(
+                "a session's working directory needs runtime 0.2 or later"
+            ) from None
+        # The runtime creates the session for this, even if it then fails.
+        tree.is_open |= not error.message.endswith("already exists")
+        raise
+    if change_to is not None and tree.link.launch.bridge:
+        yield from tree.ask("trio/session/flush")
+    return directory.cwd
+
+
+def list_sessions(tree: Tree, subagents: bool) -> Steps[list[SessionInfo]]:
+    tree.link.need_bridge("sessions()")
+    found = yield from tree.link.ask("trio/session/list", {}, list[SessionInfo])
+    wanted = [info for info in found if subagents or info.parent_id is None]
+    return sorted(wanted, key=lambda info: info.created_at, reverse=True)
+
+
+def history(tree: Tree) -> Steps[list[Event]]:
+    tree.link.need_bridge("history()")
+    events: list[Event] = []
+    head = b'{"jsonrpc":"2.0","method":"session.event","params":{"sessionId":%s,"event":'
+    head %= dumps(tree.root)
+    while True:
+        page: _Page = yield from tree.ask("trio/session/history", _Page, offset=len(events))
+        for raw in page.events:
+            stored = reread(b"".join((head, raw, b"}}")))
+            events.append(without_secrets(tree.link.launch.redact, stored).decode())
+        if not page.more:
+            return events
+        if not page.events:
+            raise ProtocolError("the runtime sent an empty page of history")
