@@ -55,6 +55,7 @@ def sent(source):
 class Launched:
     def __init__(self, bridge=True, **initialize):
         self.bridge, self.initialize, self.expected = bridge, initialize, {}
+        self.tested_releases = ()
 
     def redact(self, text):
         return text
@@ -66,12 +67,12 @@ class Launched:
 class Wire:
     """An engine after its handshake, with the test as its runtime and one session, `s`."""
 
-    def __init__(self, *, bridge=True, hello=None, launched=None, **options):
+    def __init__(self, *, bridge=True, hello=None, launched=None, greeting=None, **options):
         self.engine, self.bridge = Engine(**options), bridge
         self.log, self._events = [], []
         self.started = self.engine.start()
         self.engine.connect(launched or Launched(bridge))
-        self.answer("initialize", {})
+        self.answer("initialize", greeting)
         if bridge:
             self.answer("trio/hello", {"features": ["wait", "approvals"], **(hello or {})})
 

@@ -49,7 +49,7 @@ MUTANTS = [
     ("An earlier turn's output is returned", "output", "_in_reply == self._interval.replies", "_in_reply is not None"),
     ("A call goes to a later run", "bridge", "mandates.get(call.run)", "mandates.get(max(self._link.mandates))"),
     ("Calls outlive the connection", "bridge", "in self._calls.values()", "in ()"),
-    ("A run does not wait for a turn that a job started", "run", "return tree.at_rest if self", "return not (tree.activity.expects_more or tree.is_in_flux) if self"),
+    ("A run does not wait for a turn that a job started", "tree", "return self.at_rest if settled", "return not (self.activity.expects_more or self.is_in_flux) if settled"),
     ("Work that outlives its run loses its tools", "tree", "set(ended) - reply.live", "ended"),
     ("Held events are credited all at once", "tree", "yield ()  #", "#"),
 ]  # fmt: skip

@@ -20,9 +20,9 @@ from dsh_trio.launch import prepare
 from dsh_trio.sansio import CallStarted, Engine, Pending, Run, RunSpec, StartRuntime, StopRuntime
 from dsh_trio.sansio._agent._admission import Stored
 from dsh_trio.sansio._agent._bridge import Abort
-from dsh_trio.sansio._agent._calls import Call
 from dsh_trio.sansio._agent._forest import Eviction
 from dsh_trio.sansio._agent._link import Hello
+from dsh_trio.sansio._agent._mandate import Call
 from dsh_trio.sansio._agent._sessions import Directory
 from dsh_trio.sansio._agent._tree import Ended, Receipt
 from dsh_trio.sansio._events._decode import EVENT_TYPES, METHODS

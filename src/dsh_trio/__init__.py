@@ -7,6 +7,10 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False  # Importing `typing` would slow every command down.
 
 if TYPE_CHECKING:
+    from . import launch as launch
+    from . import sansio as sansio
+    from ._current import CurrentCall as CurrentCall
+    from ._current import current_call as current_call
     from ._errors import ArgumentError as ArgumentError
     from ._errors import HarnessError as HarnessError
     from ._errors import JsonRpcError as JsonRpcError
@@ -21,6 +25,9 @@ if TYPE_CHECKING:
     from ._errors import TransportClosedError as TransportClosedError
     from ._errors import UnsupportedError as UnsupportedError
     from ._image import image as image
+    from ._options import AgentOptions as AgentOptions
+    from ._options import Budget as Budget
+    from ._options import Subagent as Subagent
     from ._trio.client import Client as Client
     from ._trio.client import Subscription as Subscription
     from ._trio.client import open_client as open_client
@@ -34,6 +41,8 @@ if TYPE_CHECKING:
     from .launch import McpServer as McpServer
     from .launch import Model as Model
     from .launch import Provider as Provider
+    from .sansio import ApprovalAsked as ApprovalAsked
+    from .sansio import ApprovalDecided as ApprovalDecided
     from .sansio import AssistantMessage as AssistantMessage
     from .sansio import AttemptDiscarded as AttemptDiscarded
     from .sansio import Compacted as Compacted
@@ -49,6 +58,8 @@ if TYPE_CHECKING:
     from .sansio import RunResult as RunResult
     from .sansio import SessionInfo as SessionInfo
     from .sansio import StatusChanged as StatusChanged
+    from .sansio import StepEnded as StepEnded
+    from .sansio import StepStarted as StepStarted
     from .sansio import SubagentFinished as SubagentFinished
     from .sansio import SubagentStarted as SubagentStarted
     from .sansio import TextDelta as TextDelta
@@ -66,12 +77,14 @@ else:
     __all__, __getattr__, __dir__ = lazy_exports(
         __name__,
         {
+            "._current": "CurrentCall current_call",
             "._errors": (
                 "ArgumentError HarnessError JsonRpcError LaunchError ProtocolError "
                 "RequestTimeoutError RuntimeResolveError SessionBusyError SessionNotFoundError "
                 "SlowConsumerError ToolError TransportClosedError UnsupportedError"
             ),
             "._image": "image",
+            "._options": "AgentOptions Budget Subagent",
             "._trio.client": "Client Subscription open_client",
             "._trio.entry": "open_harness open_pool",
             "._trio.harness": "Harness Pool",
@@ -80,11 +93,12 @@ else:
             "._trio.session": "Session",
             ".launch": "McpServer Model Provider",
             ".sansio": (
-                "AssistantMessage AttemptDiscarded Compacted Event GoalChanged HealRefused "
-                "HealRule Healed InboxChanged ReasoningDelta RequestEnded Retry RunResult "
-                "SessionInfo StatusChanged SubagentFinished SubagentStarted TextDelta Tool "
-                "ToolCall ToolCallDelta ToolResult TurnEnded TurnError TurnStarted UnknownEvent "
-                "Usage UserMessage"
+                "ApprovalAsked ApprovalDecided AssistantMessage AttemptDiscarded Compacted Event "
+                "GoalChanged HealRefused HealRule Healed InboxChanged ReasoningDelta RequestEnded "
+                "Retry RunResult SessionInfo StatusChanged StepEnded StepStarted SubagentFinished "
+                "SubagentStarted TextDelta Tool ToolCall ToolCallDelta ToolResult TurnEnded "
+                "TurnError TurnStarted UnknownEvent Usage UserMessage"
             ),
         },
+        submodules="launch sansio testing",
     )

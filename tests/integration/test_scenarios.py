@@ -22,8 +22,8 @@ PROSE = {
     r"(?s)Error: (.*rejected.*|.*requires approval.*)": "<not approved>",
     r"Error: (.*aborted.*|the call was cancelled)": "<cancelled>",
     r"The tool call was interrupted.*|Error: the runtime crashed": "<crashed>",
-    r".*(returned no content|reply was empty)": "<empty>",
-    r".*(input is invalid JSON|expected a JSON object|no JSON object)": "<malformed>",
+    r".*(returned no content|reply was empty|no answer text and no tool call.)": "<empty>",
+    r".*(input is invalid JSON|(a|no|whole) JSON object.?)": "<malformed>",
     r"http://\S+ answered HTTP \d+: |\. Check the (key|address).*": "",  # The fake has no address.
 }
 RANDOM_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|call_\d+_\d+|session-[0-9a-f]{32}")
@@ -133,8 +133,9 @@ async def answers(world, session):
     ]
     assert await world.run(session, ["One.", "Two."]) == "Grüße \U0001f600"
     assert await world.run(session, "More.") == "Cut"
-    world.model.script = [Reply(stop_reason="max_tokens")]
+    world.model.script = [Reply(stop_reason="max_tokens"), Reply(reasoning="Only thought."), "Now."]
     assert await world.run(session, "Say nothing.") == ""
+    assert await world.run(session, "Think.") in ("Now.", "EMPTY_RESPONSE")  # Stock has no guard.
     world.note(await session.get_working_directory())
 
 
@@ -164,6 +165,8 @@ async def retries(world, session):
     soon = {"retry-after": "0.01"}
     world.model.script = ["", HttpError(429, headers=soon), "At last."]
     assert await world.run(session, "Try.") == "At last."
+    world.model.script = [Call("add", '{"a'), "Mended."]
+    assert await world.run(session, "Try.") == "Mended."
     world.model.script = [HttpError(503, headers=soon)] * 6
     assert await world.run(session, "Try.") == "SERVER"
 

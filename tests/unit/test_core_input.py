@@ -201,7 +201,7 @@ def test_events_are_typed():
     nested = [{"type": "tool-result", "content": text, "isError": True}]
     failure = {"code": "SERVER", "message": "down"}
     for frame, name, values in [
-        (wire.said("s", "hi", 3), "AssistantMessage", ("hi", "", Usage(output_tokens=3))),
+        (wire.said("s", "hi", 3), "AssistantMessage", ("hi", "", Usage(output_tokens=3), False)),
         (wire.delta("s", "h"), "TextDelta", ("h",)),
         (wire.status("s", "idle"), "StatusChanged", ("idle",)),
         (wire.turn_end("s", "error"), "TurnEnded", ("error", "AUTH", "bad key")),
@@ -219,12 +219,12 @@ def test_events_are_typed():
         (
             wire.event("s", "tool/result", message={"content": text, "source": source}),
             "ToolResult",
-            ("c", "hi", False),
+            ("c", "hi", False, ""),
         ),
         (
             wire.event("s", "tool/result", message={"content": nested, "source": source}),
             "ToolResult",
-            ("c", "hi", True),
+            ("c", "hi", True, ""),
         ),
         (
             wire.event("s", "llm/retry", retry=1, delayMs=500, failure=failure),
@@ -273,6 +273,9 @@ def test_type_checkers_see_the_same_exports_as_python(name):
     package = importlib.import_module(name)
     (branch,) = [n for n in ast.parse(Path(package.__file__).read_text()).body if type(n) is ast.If]
     homes = {alias.asname: node.module for node in branch.body for alias in node.names}
+    for submodule in [export for export, home in homes.items() if home is None]:
+        assert getattr(package, submodule).__name__ == f"{name}.{submodule}"
+        del homes[submodule]
     assert sorted(homes) == sorted(package.__all__)
     for export, home in homes.items():
         assert getattr(package, export) is getattr(

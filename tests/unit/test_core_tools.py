@@ -267,3 +267,17 @@ def test_a_type_that_raises_fails_its_run_and_not_the_reader():
     runtime.do_jobs()
     runtime.confirm_stops()
     assert isinstance(run.error, KeyError)
+
+
+def test_every_enum_has_a_type():
+    def pick(
+        unit: Unit, size: Literal[1, 2], mixed: Literal["auto", 3], enum: list[Literal["a"]]
+    ): ...
+
+    properties = Tool(pick).spec["parameters"]["properties"]
+    assert (properties["unit"]["type"], properties["size"]["type"]) == ("string", "integer")
+    assert properties["enum"]["items"] == {"type": "string", "enum": ["a"]}
+    assert sorted(choice["type"] for choice in properties["mixed"]["anyOf"]) == [
+        "integer",
+        "string",
+    ]

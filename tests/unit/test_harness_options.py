@@ -24,7 +24,7 @@ from dsh_trio.testing import FakeRuntime
         ({"heal": [{"provider": "gw"}]}, TypeError, "must be a HealRule"),
         ({"max_tokens": -1}, ValueError, "max_tokens"),
         ({"cwd": "nowhere"}, ValueError, "nowhere"),
-        ({"permission_mode": "read-only"}, ValueError, "permission_mode cannot apply"),
+        ({"telemetry": True}, ValueError, "telemetry cannot apply"),
     ],
 )
 async def test_bad_options(options, error, message):

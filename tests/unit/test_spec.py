@@ -60,7 +60,9 @@ def test_the_protocol_page_names_every_method_and_event_type():
     sources = [*package.glob("sansio/_[aew]*/*.py"), *package.glob("_js/bridge/*.mjs")]
     names = re.findall(r"""["']((?:trio|session)/[a-z/-]+[a-z])["']""", "".join(map(read, sources)))
     wanted = {*names, *EVENT_TYPES, *METHODS} - {"session/event"}  # That one is the runtime's hook.
-    page = read(SPEC / "protocol.md") + read(SPEC / "heal.md")
+    page = read(SPEC / "protocol.md") + re.sub(
+        r"(?m)^\| `", "| `trio/heal/", read(SPEC / "heal.md")
+    )
     assert not [name for name in wanted if f"`{name}`" not in page]
 
 

@@ -10,8 +10,7 @@ import msgspec
 import trio
 
 from .._errors import RequestTimeoutError, TransportClosedError
-from ..launch._options import DEFAULT_MODEL, DEFAULT_PROVIDER, StrPath, check_options
-from ..launch._prepare import initialize_params
+from ..launch import DEFAULT_MODEL, DEFAULT_PROVIDER, StrPath, check_options, initialize_params
 from ..sansio import Dispatcher, Event, Feed, Prompt, Request, check_session_id, content_blocks
 from .nurseries import open_background
 from .options import check_seconds

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, Unpack, overload
 
 import trio
 
+from .._checks import StrPath
 from .._errors import HarnessError, UnsupportedError
-from ..launch._options import StrPath
-from ..sansio import Engine, HealRule, Placement, Prompt, RunResult, SessionInfo, Tools, Until
+from .._options import AgentOptions
+from ..sansio import Engine, HealRule, Options, Placement, Prompt, RunResult, SessionInfo
 from .client import Client
 from .driver import Driver
 from .launcher import Launcher
 from .nurseries import open_background
-from .options import Settings, heal_rules
-from .session import OnNotification, Session
+from .options import Settings, heal_rules, with_absolute_paths
+from .run import RunBlock
+from .session import RunOptions, Session, StreamOptions
 
 T = TypeVar("T")
 
@@ -49,11 +50,8 @@ class Pool:
         prompt: Prompt,
         *,
         session_id: str | None = None,
-        on_notification: OnNotification | None = None,
         output: type[T],
-        until: Until = "settled",
-        tools: Tools = (),
-        cwd: StrPath | None = None,
+        **options: Unpack[RunOptions],
     ) -> RunResult[T]: ...
 
     @overload
@@ -62,11 +60,8 @@ class Pool:
         prompt: Prompt,
         *,
         session_id: str | None = None,
-        on_notification: OnNotification | None = None,
         output: Any = None,
-        until: Until = "settled",
-        tools: Tools = (),
-        cwd: StrPath | None = None,
+        **options: Unpack[RunOptions],
     ) -> RunResult[Any]: ...
 
     async def run(
@@ -74,33 +69,50 @@ class Pool:
         prompt: Prompt,
         *,
         session_id: str | None = None,
-        on_notification: OnNotification | None = None,
         output: Any = None,
-        until: Until = "settled",
-        tools: Tools = (),
-        cwd: StrPath | None = None,
+        **options: Unpack[RunOptions],
     ) -> RunResult[Any]:
         """`Session.run`. With no id, on a new session that is then released, still resumable."""
-        if session_id is None:
-            session = Session(self._place, _new_id(), tools, cwd=cwd, one_shot=True)
-        else:
-            session = self.session(session_id, tools=tools, cwd=cwd)
-        return await session.run(
-            prompt, on_notification=on_notification, output=output, until=until
-        )
+        return await self._session_for_one_run(session_id).run(prompt, output=output, **options)
 
-    def session(
-        self, session_id: str | None = None, *, tools: Tools = (), cwd: StrPath | None = None
-    ) -> Session:
-        """A handle. `tools` are offered in its runs and their subagents, beside the harness's.
+    @overload
+    def stream(
+        self,
+        prompt: Prompt,
+        *,
+        session_id: str | None = None,
+        output: type[T],
+        **options: Unpack[StreamOptions],
+    ) -> RunBlock[T]: ...
 
-        `cwd` gives a new session its own workspace, which is what the sandbox lets it write to.
-        """
-        return Session(self._place, _new_id() if session_id is None else session_id, tools, cwd=cwd)
+    @overload
+    def stream(
+        self,
+        prompt: Prompt,
+        *,
+        session_id: str | None = None,
+        output: Any = None,
+        **options: Unpack[StreamOptions],
+    ) -> RunBlock[Any]: ...
 
-    async def resume(self, session_id: str, *, tools: Tools = ()) -> Session:
+    def stream(
+        self,
+        prompt: Prompt,
+        *,
+        session_id: str | None = None,
+        output: Any = None,
+        **options: Unpack[StreamOptions],
+    ) -> RunBlock[Any]:
+        """`Session.stream`. With no id, on a new session that is then released, still resumable."""
+        return self._session_for_one_run(session_id).stream(prompt, output=output, **options)
+
+    def session(self, session_id: str | None = None, **options: Unpack[AgentOptions]) -> Session:
+        """A handle, whose options lie over the harness's. With no id, for a new session."""
+        return Session(self._place, session_id, Options().add(**with_absolute_paths(options)))
+
+    async def resume(self, session_id: str, **options: Unpack[AgentOptions]) -> Session:
         """Open a stored session. Raises SessionNotFoundError or SessionBusyError."""
-        session = self.session(session_id, tools=tools)
+        session = self.session(session_id, **options)
         driver = self._place(session_id)
         await driver.ask(driver.engine.resume, session_id)
         return session
@@ -117,6 +129,9 @@ class Pool:
         checked = heal_rules(rules)
         for engine in self._drivers:
             engine.set_heal_rules(checked)
+
+    def _session_for_one_run(self, session_id: str | None) -> Session:
+        return Session(self._place, session_id, Options(), one_shot=session_id is None)
 
     def _place(self, session_id: str) -> Driver:
         return self._drivers[self._placement.engine_for(session_id)]
@@ -161,7 +176,3 @@ async def serve(
                     await driver.until(closing, lambda: closing.done)  # noqa: B023
         for closing in closings:
             closing.result()
-
-
-def _new_id() -> str:
-    return f"session-{os.urandom(16).hex()}"

@@ -11,12 +11,11 @@ from typing import Any
 
 import trio
 
+from .._current import current_job
 from .._errors import ToolError
 from ..sansio import Job, Pending
 from .nurseries import sole_failure
 from .pump import Pump
-
-current_job: contextvars.ContextVar[Job | None] = contextvars.ContextVar("job", default=None)
 
 
 class RunNursery:

@@ -9,8 +9,7 @@ from typing import Any
 
 import trio
 
-from ..launch import Launch, LaunchOptions, prepare
-from ..launch._prepare import initialize_params
+from ..launch import Launch, LaunchOptions, initialize_params, prepare
 from .process import RuntimeProcess
 
 
@@ -18,6 +17,7 @@ class StreamCarrier:
     """The caller's own stream, in the place of a RuntimeProcess and of its Launch."""
 
     pid = None
+    tested_releases = ()
 
     def __init__(self, stream: trio.abc.Stream, initialize: dict[str, Any], bridge: bool) -> None:
         self.stream = stream
@@ -82,8 +82,8 @@ class Launcher:
         with trio.CancelScope(shield=True):
             while self._ready:
                 await self._ready.pop().stop(0)
-        if self._launch:
-            self._launch.close()
+            if self._launch:  # Its private temp folder may be large.
+                await trio.to_thread.run_sync(self._launch.close)
 
     async def _prepared(self) -> Launch:
         async with self._preparing:

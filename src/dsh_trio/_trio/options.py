@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import trio
 
-from ..launch import LaunchOptions, check_options
-from ..launch._options import StrPath
+from .. import _checks as check
+from .._checks import StrPath
+from .._options import BASE_CHECKS, AgentOptions, Subagent
+from ..launch import DEFAULT_PROVIDER, LaunchOptions, check_options
 
 if TYPE_CHECKING:
-    from ..sansio import HealRule, Tool
+    from ..sansio import HealRule
 
 _TIMEOUTS = ("startup_timeout", "request_timeout", "shutdown_grace")
-_FUNCTIONS = ("tools", "approve", "before_tool")
-_SENT_OVER_THE_WIRE = {"provider", "model", "reasoning_effort", "max_tokens", "cwd", "bridge"}
+_NEED_THE_CORE = AgentOptions.__optional_keys__ - BASE_CHECKS.keys()
+_SENT_WITH_EACH_RUN = ("system_prompt", "permission_mode")
 
 
-class HarnessOptions(LaunchOptions, total=False):
+class HarnessOptions(LaunchOptions, AgentOptions, total=False):
     """See docs/configuration.md. `None` means unset, and `math.inf` lifts a timeout."""
 
-    tools: Iterable[Tool | Callable[..., Any]] | None
-    approve: Callable[[str, dict[str, Any], str], Awaitable[bool] | bool] | None
-    before_tool: Callable[[str, dict[str, Any]], Awaitable[bool] | bool] | None
     heal: Sequence[HealRule] | StrPath | None
     startup_timeout: float | None
     request_timeout: float | None
@@ -44,37 +43,66 @@ class Settings:
         self.connect, self.lazy = rest.pop("connect", None), rest.pop("lazy", None)
         if self.connect is not None and not callable(self.connect):
             raise TypeError(f"connect must be a function, not {type(self.connect).__name__}")
-        functions = {name: rest.pop(name) for name in _FUNCTIONS if name in rest}
+        agent = {name: rest.pop(name) for name in _NEED_THE_CORE if name in rest}
         heal = rest.pop("heal", None)
         check_options(rest, also_known=HarnessOptions.__optional_keys__)
-        given = {name for name, value in rest.items() if value is not None}
-        if self.connect and (ignored := sorted(given - _SENT_OVER_THE_WIRE)):
-            raise ValueError(
-                f"{', '.join(ignored)} cannot apply, as connect= (which a FakeRuntime uses) "
-                "starts no process"
-            )
+        if self.connect:
+            _refuse_what_shapes_a_process(rest)
         self.launch = cast(LaunchOptions, rest)
-        self.engine |= {name: rest.get(name) for name in ("provider", "model", "permission_mode")}
-        if functions:
+        # The others are the runtime's defaults. A model belongs to its provider, and is no default
+        # for the sessions of another.
+        self.engine |= {name: rest.get(name) for name in ("provider", *_SENT_WITH_EACH_RUN)}
+        if agent:
             from ..sansio import Options
 
-            self.engine["base"] = Options().add(**functions)
+            self.engine["base"] = Options().add(**with_absolute_paths(cast(AgentOptions, agent)))
         if heal is not None:
-            self.engine["heal"] = heal_rules(heal)
+            # A patch or a profile may add routes that we do not know of.
+            knows_all = not any(rest.get(name) for name in ("patches", "profile", "cordis"))
+            providers = [DEFAULT_PROVIDER, *(rest.get("providers") or ())] if knows_all else []
+            self.engine["heal"] = heal_rules(heal, providers)
 
 
-def heal_rules(heal: Sequence[HealRule] | StrPath) -> Any:
+def with_absolute_paths(options: AgentOptions) -> AgentOptions:
+    """The core knows no current directory, and looks at no folder."""
+    options = options.copy()
+    if (cwd := options.get("cwd")) is not None:
+        check.directory("cwd", cwd)
+        options["cwd"] = check.absolute(cwd)
+    if isinstance(subagents := options.get("subagents"), Mapping):
+        options["subagents"] = {
+            name: Subagent(it.description, **with_absolute_paths(it.options))
+            if isinstance(it, Subagent)
+            else it
+            for name, it in subagents.items()
+        }
+    return options
+
+
+def _refuse_what_shapes_a_process(options: dict[str, Any]) -> None:
+    sent = {*BASE_CHECKS, "bridge"}
+    if options.get("bridge") is False:
+        sent -= {*_SENT_WITH_EACH_RUN}
+    if ignored := [
+        name for name, value in options.items() if value is not None and name not in sent
+    ]:
+        raise ValueError(
+            f"{', '.join(sorted(ignored))} cannot apply, as connect= (which a FakeRuntime uses) "
+            "starts no process"
+        )
+
+
+def heal_rules(heal: Sequence[HealRule] | StrPath, providers: Sequence[str] = ()) -> Any:
     from .._heal_file import RuleFile
     from ..sansio import HealRule, HealService
 
     if not isinstance(heal, Iterable | os.PathLike | HealRule):
         raise TypeError(f"heal takes rules, such as [HealRule('*')], or a path; not {heal!r}")
-    return RuleFile(heal) if isinstance(heal, str | os.PathLike) else HealService(heal).rules
+    if isinstance(heal, str | os.PathLike):
+        return RuleFile(heal, providers=providers)
+    return HealService(heal).rules
 
 
 def check_seconds(name: str, value: Any) -> Any:
-    if value is not None and (isinstance(value, bool) or not isinstance(value, int | float)):
-        raise TypeError(f"{name} must be a number of seconds, not {type(value).__name__}")
-    if value is not None and not value > 0:
-        raise ValueError(f"{name} must be more than 0 seconds, not {value}")
+    check.optional(check.seconds)(name, value)
     return value

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Generic, Self, TypeVar
+from typing import Generic, Self, TypeVar
 
 import trio
 
-from ..sansio import Event, Prompt, Run, RunResult, RunSpec, TurnError
+from .._current import current_job
+from ..sansio import Event, Prompt, Run, RunResult, RunSpec, TurnError, Usage
 from .driver import Driver
-from .jobs import RunNursery, current_job
+from .jobs import RunNursery
 
 T = TypeVar("T")
 
@@ -37,6 +38,15 @@ class RunStream(Generic[T]):
             raise StopAsyncIteration
         return event
 
+    @property
+    def usage(self) -> Usage:
+        """The tokens so far."""
+        return self._run.usage
+
+    def cancel(self) -> None:
+        """Stop the agent, from any task. Reading or waiting then raises TurnError `CANCELLED`."""
+        self._driver.call(self._run.cancel)
+
     async def wait(self) -> RunResult[T]:
         """The result, whether or not you have read the events."""
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -52,12 +62,15 @@ class RunStream(Generic[T]):
     async def _ended(self) -> BaseException | None:
         await self._driver.until(self._run, lambda: self._run.done)
         await self._nursery.aclose()
+        # A spent budget is this run's own error, whichever of its tools ran into it first.
+        if _has_code(self._run.error, "BUDGET") and _has_code(self._nursery.failure, "BUDGET"):
+            return self._run.error
         return self._nursery.failure or self._run.error
 
     async def _leave(self, error: BaseException | None) -> None:
         """Return once the agent has stopped. The engine bounds that wait by the grace."""
         if not self._run.done:
-            self._driver.call(self._run.cancel)
+            self.cancel()
         with trio.CancelScope(shield=True):
             failure = await self._ended()
         if failure is None or self._has_raised:
@@ -69,21 +82,21 @@ class RunStream(Generic[T]):
                 if both and error
                 else failure
             )
-        if error is None and not (isinstance(failure, TurnError) and failure.code == "CANCELLED"):
+        if error is None and not _has_code(failure, "CANCELLED"):
             raise failure
 
 
-class RunBlock:
+class RunBlock(Generic[T]):
     """It opens no cancel scope in the caller's task, so an async generator may yield inside it."""
 
     def __init__(self, place: Callable[[str], Driver], spec: RunSpec) -> None:
         self._place = place
         self._spec = spec
 
-    async def __aenter__(self) -> RunStream[Any]:
+    async def __aenter__(self) -> RunStream[T]:
         await trio.lowlevel.checkpoint_if_cancelled()
         driver = self._place(self._spec.session_id)
-        self._stream: RunStream[Any] = RunStream(driver, self._spec)
+        self._stream: RunStream[T] = RunStream(driver, self._spec)
         try:
             await driver.wait(self._stream._run.prompted)
         except BaseException as error:
@@ -93,3 +106,7 @@ class RunBlock:
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await self._stream._leave(error)
+
+
+def _has_code(error: BaseException | None, code: str) -> bool:
+    return isinstance(error, TurnError) and error.code == code

@@ -3,50 +3,53 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
-from os import fspath
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, TypeVar, Unpack, overload
 
 import trio
 
+from .._checks import StrPath
+from .._current import current_job
 from .._errors import HarnessError
-from ..launch._options import StrPath, absolute, check_options
-from ..sansio import (
-    Event,
-    Options,
-    Prompt,
-    RunResult,
-    RunSpec,
-    Tools,
-    Until,
-    Watch,
-    check_session_id,
-)
+from .._options import AgentOptions
+from ..sansio import Event, Options, Prompt, RunResult, RunSpec, Until, Watch, check_session_id
 from .driver import Driver
-from .jobs import current_job
-from .run import RunBlock, RunStream
+from .options import with_absolute_paths
+from .run import RunBlock
 
 T = TypeVar("T")
-OnNotification = Callable[[Event], Awaitable[object] | object]
+
+
+class RunOptions(AgentOptions, total=False):
+    """The keywords of `run`, beside `output`."""
+
+    until: Until
+    on_notification: Callable[[Event], Awaitable[object] | object] | None
+
+
+class StreamOptions(AgentOptions, total=False):
+    """The keywords of `stream`, beside `output`."""
+
+    until: Until
+    subagent_deltas: bool
 
 
 class Session:
     """A handle from `harness.session()`. The session is created or resumed on first use."""
 
+    id: str
+
     def __init__(
         self,
         place: Callable[[str], Driver],
-        id: str,
-        tools: Tools = (),
-        *,
-        cwd: StrPath | None = None,
+        id: str | None,
+        options: Options,
         one_shot: bool = False,
     ) -> None:
-        check_options({"cwd": cwd})
-        self._options = Options().add(tools=tools, cwd=None if cwd is None else absolute(cwd))
-        self.id = check_session_id(id)
+        self.id = f"session-{os.urandom(16).hex()}" if id is None else check_session_id(id)
         self._place = place
+        self._options = options
         self._one_shot = one_shot
 
     def __repr__(self) -> str:
@@ -54,87 +57,96 @@ class Session:
 
     @overload
     async def run(
-        self,
-        prompt: Prompt,
-        *,
-        on_notification: OnNotification | None = None,
-        output: type[T],
-        until: Until = "settled",
+        self, prompt: Prompt, *, output: type[T], **options: Unpack[RunOptions]
     ) -> RunResult[T]: ...
 
     @overload
     async def run(
-        self,
-        prompt: Prompt,
-        *,
-        on_notification: OnNotification | None = None,
-        output: Any = None,
-        until: Until = "settled",
+        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions]
     ) -> RunResult[Any]: ...
 
     async def run(
-        self,
-        prompt: Prompt,
-        *,
-        on_notification: OnNotification | None = None,
-        output: Any = None,
-        until: Until = "settled",
+        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions]
     ) -> RunResult[Any]:
         """Prompt the agent and return its answer, or raise TurnError.
 
         Runs on one session take turns. Cancelling, or an exception in `on_notification`, stops
         the agent, its tools and its subagents before this returns.
         """
-        if on_notification is not None and not callable(on_notification):
+        callback = options.pop("on_notification", None)
+        if callback is not None and not callable(callback):
             raise TypeError("on_notification must be a function")
-        watch: Watch = "nothing" if on_notification is None else "events"
-        async with self._open(prompt, output, until, watch) as run:
-            if on_notification is not None:
+        async with self._open(prompt, output, "events" if callback else "nothing", options) as run:
+            if callback:
                 async for event in run:
-                    if inspect.isawaitable(outcome := on_notification(event)):
+                    if inspect.isawaitable(outcome := callback(event)):
                         await outcome
             return await run.wait()
 
     @overload
     def stream(
-        self,
-        prompt: Prompt,
-        *,
-        output: type[T],
-        until: Until = "settled",
-        subagent_deltas: bool = False,
-    ) -> AbstractAsyncContextManager[RunStream[T]]: ...
+        self, prompt: Prompt, *, output: type[T], **options: Unpack[StreamOptions]
+    ) -> RunBlock[T]: ...
 
     @overload
     def stream(
-        self,
-        prompt: Prompt,
-        *,
-        output: Any = None,
-        until: Until = "settled",
-        subagent_deltas: bool = False,
-    ) -> AbstractAsyncContextManager[RunStream[Any]]: ...
+        self, prompt: Prompt, *, output: Any = None, **options: Unpack[StreamOptions]
+    ) -> RunBlock[Any]: ...
 
     def stream(
-        self,
-        prompt: Prompt,
-        *,
-        output: Any = None,
-        until: Until = "settled",
-        subagent_deltas: bool = False,
-    ) -> AbstractAsyncContextManager[RunStream[Any]]:
-        """Like `run`, with live events. Leaving the block before the end stops the agent.
+        self, prompt: Prompt, *, output: Any = None, **options: Unpack[StreamOptions]
+    ) -> RunBlock[Any]:
+        """Like `run`, with live events, for `async with`. Leaving the block stops the agent.
 
         Deltas are this session's alone unless you ask for `subagent_deltas`.
         """
-        return self._open(
-            prompt, output, until, "tree-deltas" if subagent_deltas else "root-deltas"
-        )
+        watch: Watch = "tree-deltas" if options.pop("subagent_deltas", False) else "root-deltas"
+        return self._open(prompt, output, watch, options)
 
     async def steer(self, prompt: Prompt) -> None:
         """Add input to the running turn. Raises HarnessError if there is none."""
         driver = self._place(self.id)
         await driver.ask(driver.engine.steer, self.id, prompt)
+
+    async def fork(
+        self, before: int | None = None, id: str | None = None, **options: Unpack[AgentOptions]
+    ) -> Session:
+        """A new session with this one's history, and this handle's options under `options`.
+
+        With `before`, the `seq` of a UserMessage, it has what precedes that message. The two
+        sessions share one workspace, which is not copied.
+        """
+        if options.get("cwd") is not None:
+            raise ValueError("a fork has the workspace of its origin, so it takes no cwd")
+        fork = Session(self._place, id, self._options.add(**with_absolute_paths(options)))
+        driver = self._place(self.id)
+        await driver.ask(driver.engine.fork, self.id, fork.id, before, caller=current_job.get())
+        return fork
+
+    async def compact(self) -> bool:
+        """Have the model summarise the history now. Returns False if there was too little."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        driver = self._place(self.id)
+        work = driver.call(driver.engine.compact, self.id, self._options, caller=current_job.get())
+        try:
+            return await driver.wait(work)
+        finally:
+            driver.call(work.fail, HarnessError("the compaction was cancelled"))
+            with trio.CancelScope(shield=True):
+                await driver.until(work, lambda: work.done)
+
+    async def delete(self) -> None:
+        """After its queued runs, remove the session, its subagents and what only they had stored.
+
+        Raises SessionNotFoundError, or SessionBusyError if another process has it open.
+        """
+        driver = self._place(self.id)
+        await driver.ask(driver.engine.delete, self.id, caller=current_job.get())
+
+    async def set_title(self, text: str) -> None:
+        """Store a title of up to 80 bytes, which `harness.sessions()` shows."""
+        driver = self._place(self.id)
+        await driver.ask(driver.engine.set_title, self.id, text)
 
     async def history(self) -> list[Event]:
         """Every stored event, oldest first. Raises SessionNotFoundError if nothing is stored."""
@@ -149,7 +161,7 @@ class Session:
     async def set_working_directory(self, path: StrPath) -> str:
         """Change it, relative to the present one, and return the absolute path."""
         driver, cwd = self._place(self.id), self._options.cwd
-        return await driver.ask(driver.engine.working_directory, self.id, fspath(path), cwd=cwd)
+        return await driver.ask(driver.engine.working_directory, self.id, os.fspath(path), cwd=cwd)
 
     async def aclose(self) -> None:
         """After its queued runs, free the session in the runtime. Using it again resumes it.
@@ -173,7 +185,9 @@ class Session:
             if error is None:  # The body's own failure is the one to report.
                 raise
 
-    def _open(self, prompt: Prompt, output: Any, until: Until, watch: Watch) -> RunBlock:
-        spec = RunSpec(self.id, prompt, output=output, until=until, watch=watch, base=self._options)
+    def _open(self, prompt: Prompt, output: Any, watch: Watch, options: Any) -> RunBlock[Any]:
+        until = options.pop("until", "settled")
+        base = self._options.add(**with_absolute_paths(options))
+        spec = RunSpec(self.id, prompt, output=output, until=until, watch=watch, base=base)
         spec.new = spec.release = self._one_shot
         return RunBlock(self._place, spec)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypedDict, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
-from . import _checks as checks
-from ._checks import StrPath as StrPath
-from ._checks import absolute as absolute
+from .. import _checks as checks
+from .._checks import StrPath as StrPath
+from .._checks import absolute as absolute
+from .._options import BASE_CHECKS, BaseOptions
 
 Api = Literal["anthropic-messages", "openai-completions", "openai-responses"]
-PermissionMode = Literal["read-only", "workspace-write", "danger-full-access"]
 Instructions = Literal["none", "workspace", "all"]
 
 UNSANDBOXED = "danger-full-access"
@@ -70,14 +70,9 @@ class McpServer(NamedTuple):
         return f"McpServer(command={self.command!r}, ...)" if self.command else "McpServer(url=...)"
 
 
-class LaunchOptions(TypedDict, total=False):
+class LaunchOptions(BaseOptions, total=False):
     """How to start a runtime. `None` means unset."""
 
-    provider: str | None
-    model: str | None
-    reasoning_effort: str | None
-    max_tokens: int | None
-    cwd: StrPath | None
     runtime_cwd: StrPath | None
     env: Mapping[str, str | None] | None
     base_url: str | None
@@ -93,8 +88,6 @@ class LaunchOptions(TypedDict, total=False):
     runtime_bin: StrPath | None
     runtime_version: str | None
     providers: Mapping[str, Provider] | None
-    permission_mode: PermissionMode | None
-    system_prompt: str | None
     instructions: Instructions | None
     mcp_servers: Mapping[str, McpServer] | None
     telemetry: bool | None
@@ -136,8 +129,9 @@ def models_of(provider: Provider) -> list[Model]:
 def _suggestion(name: str, also_known: Iterable[str]) -> str:
     import difflib
 
-    close = difflib.get_close_matches(name, {*_CHECKS, *also_known}, n=1)
-    return f"; did you mean {close[0]!r}?" if close else ""
+    known = sorted({*_CHECKS, *also_known})
+    close = difflib.get_close_matches(name, known, n=1)
+    return (f"; did you mean {close[0]!r}?" if close else ".") + f" The options: {', '.join(known)}"
 
 
 _variable = checks.matching(r"[^=\0]+", "a variable's name, without '='")
@@ -150,7 +144,7 @@ _api_key = checks.matching(r"\s*[\x21-\x7e]+\s*", "one word of printable ASCII")
 
 
 _headers = checks.optional(checks.mapping_of(_header_name, _header_value))
-check_permission_mode = checks.one_of(get_args(PermissionMode))
+check_permission_mode = BASE_CHECKS["permission_mode"]
 _level = checks.one_of(REASONING_LEVELS)
 
 
@@ -231,11 +225,7 @@ def _mcp_server(name: str, value: Any) -> None:
 
 
 _CHECKS: dict[str, checks.Check] = {
-    "provider": checks.text,
-    "model": checks.text,
-    "reasoning_effort": checks.text,
-    "max_tokens": checks.count,
-    "cwd": checks.directory,
+    **BASE_CHECKS,
     "runtime_cwd": checks.directory,
     "env": checks.mapping_of(_variable, checks.optional(checks.string)),
     "base_url": checks.base_url,
@@ -251,9 +241,7 @@ _CHECKS: dict[str, checks.Check] = {
     "runtime_bin": checks.path,
     "runtime_version": checks.text,
     "providers": checks.mapping_of(_route_name, _provider),
-    "permission_mode": check_permission_mode,
     "instructions": checks.one_of(get_args(Instructions)),
-    "system_prompt": checks.string,
     "mcp_servers": checks.mapping_of(_server_name, _mcp_server),
     "telemetry": checks.flag,
     "bridge": checks.flag,

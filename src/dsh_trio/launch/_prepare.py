@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self, Unpack
 
+from .. import _checks
 from .._errors import LaunchError, UnsupportedError
-from . import _checks, _routes, _rows
+from . import _routes, _rows
 from ._environment import MODE_VARIABLE, add_preload, apply_options
 from ._folders import Checkpoint, Scratch, choose_home, private_cache
 from ._home import configuration_in, saved_keys

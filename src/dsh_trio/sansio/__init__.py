@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from ._agenda import Pending as Pending
     from ._agenda import Ready as Ready
     from ._agent._engine import Engine as Engine
-    from ._agent._engine import Placement as Placement
-    from ._agent._options import AgentOptions as AgentOptions
     from ._agent._options import Options as Options
     from ._agent._orders import CallDropped as CallDropped
     from ._agent._orders import CallStarted as CallStarted
@@ -22,6 +20,7 @@ if TYPE_CHECKING:
     from ._agent._orders import Notice as Notice
     from ._agent._orders import StartRuntime as StartRuntime
     from ._agent._orders import StopRuntime as StopRuntime
+    from ._agent._placement import Placement as Placement
     from ._agent._prompt import Prompt as Prompt
     from ._agent._prompt import check_session_id as check_session_id
     from ._agent._prompt import content_blocks as content_blocks
@@ -35,7 +34,8 @@ if TYPE_CHECKING:
     from ._agent._spec import Until as Until
     from ._agent._spec import Watch as Watch
     from ._agent._tools import Tool as Tool
-    from ._agent._tools import Tools as Tools
+    from ._events import ApprovalAsked as ApprovalAsked
+    from ._events import ApprovalDecided as ApprovalDecided
     from ._events import AssistantMessage as AssistantMessage
     from ._events import AttemptDiscarded as AttemptDiscarded
     from ._events import Compacted as Compacted
@@ -50,6 +50,8 @@ if TYPE_CHECKING:
     from ._events import RequestEnded as RequestEnded
     from ._events import Retry as Retry
     from ._events import StatusChanged as StatusChanged
+    from ._events import StepEnded as StepEnded
+    from ._events import StepStarted as StepStarted
     from ._events import SubagentFinished as SubagentFinished
     from ._events import SubagentStarted as SubagentStarted
     from ._events import TextDelta as TextDelta
@@ -80,20 +82,22 @@ else:
         __name__,
         {
             "._agenda": "Pending Ready",
-            "._agent._engine": "Engine Placement",
-            "._agent._options": "AgentOptions Options",
+            "._agent._engine": "Engine",
+            "._agent._options": "Options",
             "._agent._orders": "CallDropped CallStarted Job Notice StartRuntime StopRuntime",
+            "._agent._placement": "Placement",
             "._agent._prompt": "Prompt check_session_id content_blocks image_block",
             "._agent._result": "RunResult TurnError",
             "._agent._run": "Phase Run",
             "._agent._sessions": "SessionInfo",
             "._agent._spec": "RunSpec Until Watch",
-            "._agent._tools": "Tool Tools",
+            "._agent._tools": "Tool",
             "._events": (
-                "AssistantMessage AttemptDiscarded Compacted Event Feed GoalChanged HealRefused "
-                "Healed InboxChanged Notification ReasoningDelta RequestEnded Retry StatusChanged "
-                "SubagentFinished SubagentStarted TextDelta ToolCall ToolCallDelta ToolResult "
-                "TurnEnded TurnStarted UnknownEvent Usage UserMessage"
+                "ApprovalAsked ApprovalDecided AssistantMessage AttemptDiscarded Compacted Event "
+                "Feed GoalChanged HealRefused Healed InboxChanged Notification ReasoningDelta "
+                "RequestEnded Retry StatusChanged StepEnded StepStarted SubagentFinished "
+                "SubagentStarted TextDelta ToolCall ToolCallDelta ToolResult TurnEnded "
+                "TurnStarted UnknownEvent Usage UserMessage"
             ),
             "._heal": "Ending HealReport HealRule HealService Healer STALL_GRACE",
             "._wire": "Closed Connection Dispatcher FrameLost Junk Request Response State",

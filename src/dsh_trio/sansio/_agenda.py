@@ -133,6 +133,7 @@ class Agenda:
         self.events: list[Any] = []
         self.ready: deque[Task[Any]] = deque()
         self.limits: dict[Pending[Any], _Limit] = {}
+        self.now = 0.0
         self.next_tick = math.inf
         self._new_limits: list[_Limit] = []
         self._is_running = False
@@ -155,6 +156,7 @@ class Agenda:
             self._is_running = False
 
     def advance(self, now: float) -> None:
+        self.now = now
         self.run()
         if now >= self.next_tick:
             for pending, limit in list(self.limits.items()):

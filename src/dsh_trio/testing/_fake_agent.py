@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 import uuid
 from dataclasses import dataclass, field
+from itertools import count
 from typing import TYPE_CHECKING
 
 import trio
 
-from ..launch._options import DEFAULT_PROVIDER
+from ..launch import DEFAULT_PROVIDER
 from ._fake_model import FakeRequest, Json, check_content, guard, play, playable, text_block
-from ._fake_tools import BUILT_IN, USELESS, run_calls, tool_result
+from ._fake_tools import BUILT_IN, NEED_A_STAND_IN, ask, run_calls, tool_result
 from ._fake_work import PAUSE, Aborted, Failure, Work, sleep
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _RETRIED = ("EMPTY_RESPONSE", "RATE_LIMIT", "SERVER")
 _BACKOFF = (0.5, 1, 2, 4, 8)
 _LONGEST_RETRY_AFTER = 10
+_CRASHED = {"ok": False, "text": "the runtime crashed"}
 NEXT_STEP, NEXT_TURN = "next-step", "next-turn"
 
 
@@ -33,6 +35,8 @@ class Stored:
     created_at: float = field(default_factory=time.time)
     events: list[Json] = field(default_factory=list)
     inbox: dict[str, list[Json]] = field(default_factory=lambda: {NEXT_STEP: [], NEXT_TURN: []})
+    title: str | None = None
+    mode: str = "workspace-write"
     turn: int = 0
     in_turn: bool = False
     unanswered_calls: list[str] = field(default_factory=list)
@@ -45,8 +49,11 @@ class Stored:
 
     def close_interrupted_turn(self) -> None:
         while self.unanswered_calls:
-            result = tool_result(self.unanswered_calls.pop(0), False, "the runtime crashed")
+            result = tool_result(self.unanswered_calls.pop(0), _CRASHED)
             self.append("tool/result", result)
+        steps = [event for event in self.events if event["type"] in ("step/start", "step/end")]
+        if self.in_turn and steps and steps[-1]["type"] == "step/start":
+            self.append("step/end", steps[-1]["data"])
         if self.in_turn:
             self.in_turn = False
             self.append("turn/end", {"turn": self.turn, "reason": {"kind": "interrupted"}})
@@ -72,7 +79,14 @@ class Agent:
 
     @property
     def builtin_tools(self) -> frozenset[str]:
-        return BUILT_IN - USELESS if self.server.is_bridged else BUILT_IN
+        if "builtinTools" in self.run:
+            return frozenset(self.run["builtinTools"])
+        useless = NEED_A_STAND_IN if self.server.is_bridged else {"web_search"}
+        return BUILT_IN - (useless - self.server.fake.builtins.keys())
+
+    @property
+    def model(self) -> str:
+        return str(self.run.get("model", self.server.model))
 
     @property
     def tools(self) -> list[Json]:
@@ -98,8 +112,9 @@ class Agent:
     def spawn(self, prompt: str) -> str:
         child = self.server.create(str(uuid.uuid4()), self.stored.cwd, parent=self)
         self.children.append(child)
-        self.server.notify("subagent.started", child._lineage())
+        self.server.notify("subagent.started", child.lineage())
         note = f'Your parent agent id is "{self.id}".'
+        child.stored.mode = self.stored.mode
         child.receive(NEXT_TURN, [text_block(prompt), text_block(note)])
         return child.id
 
@@ -118,9 +133,9 @@ class Agent:
         for target, queue in self.stored.inbox.items():
             self._take(target, len(queue), outcome="canceled")
 
-    def _take(self, target: str, count: int, **extra: str) -> list[Json]:
+    def _take(self, target: str, number: int, **extra: str) -> list[Json]:
         queue = self.stored.inbox[target]
-        taken, queue[:count] = queue[:count], []
+        taken, queue[:number] = queue[:number], []
         if taken:
             splice = {"target": target, "start": 0, "removedCount": len(taken), "inserted": []}
             self.emit("agent/inbox/spliced", splice | extra)
@@ -160,17 +175,26 @@ class Agent:
         messages = self._take_steering() + self._take(NEXT_TURN, 1)
         yield PAUSE  # The reply to the prompt goes out here.
         ending = "completed"
-        while True:
+        for step in count(1):
+            place = {"turn": self.stored.turn, "step": step}
+            self.emit("step/start", place)
             for message in messages:
                 self.emit("user/message", message)
             fault, self._childs_fault = self._childs_fault, None
             if fault:
                 raise fault
-            calls, is_cut = yield from self._ask_with_retries()
+            try:
+                calls, is_cut = yield from self._ask_with_retries()
+                concluded = (yield from run_calls(self, calls)) if calls else True
+            except (Aborted, Failure):
+                self.server.abort_calls(self)
+                self.emit("step/end", place)
+                raise
+            self.emit("step/end", place)
             ending = "max-tokens" if is_cut else ending
-            concluded = (yield from run_calls(self, calls)) if calls else True
             if not (messages := self._take_steering()) and concluded:
-                return ending
+                break
+        return ending
 
     def _ask_with_retries(self) -> Work[tuple[list[Json], bool]]:
         retries = 0
@@ -193,7 +217,12 @@ class Agent:
         """Commit one reply of the model. Return its calls, and whether it hit the token limit."""
         server = self.server
         tools = [*self.builtin_tools, *(tool["name"] for tool in self.tools)]
-        request = FakeRequest(self.id, server.model, tools, self.stored.events)
+        if "step" in self.run["hooks"]:
+            step = {"id": "", "name": self.model, "arguments": "{}"}
+            if not (yield from ask(self, "step", step))["ok"]:
+                raise Aborted
+        system = self.run.get("systemPrompt")
+        request = FakeRequest(self.id, self.model, system, tools, self.stored.events)
         started = trio.current_time()
         try:
             reply = playable(server.fake._answer(request))
@@ -235,7 +264,7 @@ class Agent:
     def _report_usage(self, started: float, tokens_in: int = 0, tokens_out: int = 0) -> None:
         if self.server.is_bridged:
             usage = {"inputTokens": tokens_in, "outputTokens": tokens_out}
-            data = {"run": self.run["id"], "provider": DEFAULT_PROVIDER, "model": self.server.model}
+            data = {"run": self.run["id"], "provider": DEFAULT_PROVIDER, "model": self.model}
             seconds = trio.current_time() - started
             self._tell("trio/request", data | {"seconds": seconds, "usage": usage})
 
@@ -243,7 +272,7 @@ class Agent:
         event = {"type": type, "data": data}
         self.server.notify("trio/event", {"sessionId": self.id, "event": event})
 
-    def _lineage(self) -> Json:
+    def lineage(self) -> Json:
         return {"parentSessionId": self.stored.parent_id, "childSessionId": self.id}
 
     def _report_to(self, parent: Agent, ending: str) -> None:
@@ -258,5 +287,5 @@ class Agent:
         )
         outcome = {"status": "ok" if ending == "completed" else "error", "stopReason": ending}
         self.server.notify(
-            "subagent.finished", self._lineage() | outcome | {"lastAssistantMessage": last}
+            "subagent.finished", self.lineage() | outcome | {"lastAssistantMessage": last}
         )

@@ -23,7 +23,10 @@ _ROLES = {"user/message": "user", "assistant/message": "assistant", "tool/result
 
 
 class FakeRequest(ModelRequest):
-    def __init__(self, session_id: str, model: str, tools: list[str], events: list[Json]) -> None:
+    def __init__(
+        self, session_id: str, model: str, system: str | None, tools: list[str], events: list[Json]
+    ) -> None:
+        self._system = system
         body = {
             "model": model,
             "tools": [{"name": name} for name in sorted(tools)],
@@ -34,7 +37,9 @@ class FakeRequest(ModelRequest):
 
     @property
     def system(self) -> str:
-        raise not_modelled("the system prompt")
+        if self._system is None:
+            raise not_modelled("the runtime's own system prompt")
+        return self._system
 
 
 def not_modelled(what: str) -> NotImplementedError:

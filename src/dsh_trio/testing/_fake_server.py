@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from ..launch._options import DEFAULT_PROVIDER
+from ..launch import DEFAULT_PROVIDER
 from ._dialects import encode_json
 from ._fake_agent import NEXT_STEP, NEXT_TURN, Agent, Stored
 from ._fake_model import Json, not_modelled
@@ -50,7 +50,7 @@ class Server(trio.abc.Stream):
             "session/resume": self._resume,
             "session/wait": self._wait,
             "session/working-directory/get": lambda params: {"cwd": self._open(params).stored.cwd},
-            "session/working-directory/set": self._change_directory,
+            "session/working-directory/set": _lacking("changing the working directory"),
             "shutdown": self._shut_down,
             "trio/hello": self._hello,
         }
@@ -194,6 +194,7 @@ class Server(trio.abc.Stream):
         content = _content(params)
         agent = self._open(params)
         agent.run = self._checked(params.get("run") or self.defaults)
+        agent.stored.mode = agent.run.get("permissionMode", "workspace-write")
         return {"messageId": agent.receive(NEXT_TURN, content)}
 
     def _resume(self, params: Json) -> Json:
@@ -210,9 +211,6 @@ class Server(trio.abc.Stream):
         yield Wait(lambda: not agent.busy)
         return {}
 
-    def _change_directory(self, params: Json) -> None:
-        raise not_modelled("changing the working directory")
-
     def _shut_down(self, params: Json) -> Json:
         for agent in list(self.agents.values()):
             agent.stop()
@@ -227,6 +225,11 @@ class Server(trio.abc.Stream):
             "trio/steer": self._steer,
             "trio/session/create": self._create,
             "trio/session/evict": self._evict,
+            "trio/ping": lambda params: None,
+            "trio/session/compact": _lacking("compaction"),
+            "trio/session/delete": self._delete,
+            "trio/session/fork": _lacking("forks"),
+            "trio/session/title": self._set_title,
             "trio/session/flush": self._flush,
             "trio/session/resume": self._resume_and_clear,
             "trio/session/list": self._list,
@@ -241,9 +244,8 @@ class Server(trio.abc.Stream):
         }
 
     def _checked(self, run: Json) -> Json:
-        for tool in run["tools"]:
-            if tool["name"] in BUILT_IN:
-                raise _Refusal(f'invalid: the agent already has a tool named "{tool["name"]}"')
+        if run.get("provider", DEFAULT_PROVIDER) != DEFAULT_PROVIDER:
+            raise not_modelled(f"providers other than {DEFAULT_PROVIDER!r}")
         return run
 
     def _create(self, params: Json) -> None:
@@ -253,8 +255,24 @@ class Server(trio.abc.Stream):
         self._live(params)
 
     def _begin(self, params: Json) -> Json:
-        self._open(params)
-        return {}
+        is_new, parent = params["sessionId"] not in self.fake._store, params.get("parent")
+        agent = self._open(params)
+        if parent and is_new:
+            agent.stored.parent_id = parent
+            self.notify("subagent.started", agent.lineage())
+        return {"mode": agent.stored.mode}
+
+    def _delete(self, params: Json) -> None:
+        stored = self._stored(params)
+        self._end({"sessionId": stored.id, "cancel": True, "release": True})
+        if stored.is_open:
+            raise _Refusal(f'session "{stored.id}" is already owned by an active write handle')
+        for child in [s for s in self.fake._store.values() if s.parent_id == stored.id]:
+            self._delete({"sessionId": child.id})
+        del self.fake._store[stored.id]
+
+    def _set_title(self, params: Json) -> None:
+        self._stored(params).title = " ".join(params["text"].split())
 
     def _evict(self, params: Json) -> Json:
         agent = self.agents.get(params["sessionId"])
@@ -272,6 +290,9 @@ class Server(trio.abc.Stream):
                 agent.stop()
             if params["release"]:
                 self.release(agent)
+                if agent.stored.parent_id:
+                    status = "error" if params["cancel"] else "ok"
+                    self.notify("subagent.finished", agent.lineage() | {"status": status})
         working = [agent, *agent.children] if agent and agent.busy else []
         return {"live": [each.run["id"] for each in working]}
 
@@ -283,11 +304,19 @@ class Server(trio.abc.Stream):
     def _list(self, params: Json) -> list[Json]:
         return [
             {"id": s.id, "createdAt": s.created_at, "cwd": s.cwd, "parentId": s.parent_id}
+            | {"title": s.title}
             for s in reversed(self.fake._store.values())
         ]
 
     def _history(self, params: Json) -> Json:
         return {"events": self._stored(params).events[params["offset"] :], "more": False}
+
+
+def _lacking(what: str) -> Callable[[Json], None]:
+    def method(params: Json) -> None:
+        raise not_modelled(what)
+
+    return method
 
 
 def _content(params: Json) -> list[Json]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import uuid
 from typing import TYPE_CHECKING
 
 from ._fake_model import Json, not_modelled, text_block
@@ -14,14 +15,15 @@ if TYPE_CHECKING:
 BUILT_IN = frozenset(
     "bash create_goal edit exit_plan_mode get_goal glob grep interrupt_agent job_kill job_list "  # noqa: SIM905
     "job_output list_agents read read_image send_message skill subagent subagent_fork todo_write "
-    "update_goal web_fetch workflow working_directory write".split()
+    "update_goal web_fetch web_search workflow working_directory write".split()
 )
-USELESS = {"exit_plan_mode", "read_image", "skill"}
+# The runtime offers these only where they can work, which here takes a stand-in.
+NEED_A_STAND_IN = {"exit_plan_mode", "read_image", "skill", "web_search"}
 _MAX_PARALLEL = 10
 
 
-def tool_result(call_id: str, ok: bool, text: str) -> Json:
-    content = [text_block(text if ok else f"Error: {text}")]
+def tool_result(call_id: str, outcome: Json) -> Json:
+    ok, content = outcome["ok"], [text_block(_as_text(outcome))]
     source = {"kind": "tool", "callId": call_id}
     return {"message": {"role": "tool", "source": source, "content": content, "isError": not ok}}
 
@@ -45,13 +47,15 @@ def run_calls(agent: Agent, calls: list[Json]) -> Work[bool]:
     def report() -> bool:
         outcome = started.pop(0) or {"ok": False, "text": "the call was cancelled"}
         call_id = agent.stored.unanswered_calls.pop(0)
-        agent.emit("tool/result", tool_result(call_id, outcome["ok"], outcome["text"]))
+        agent.emit("tool/result", tool_result(call_id, outcome))
         return bool(outcome.get("concludes"))
 
     def drain(down_to: int) -> Work[None]:
         nonlocal concluded
         while len(started) > down_to:
             yield Wait(lambda: started[0])
+            outcome, started[0] = started[0], {}  # If it is cancelled now, nothing gets through.
+            started[0] = yield from _reviewed(agent, calls[-len(waiting) - len(started)], outcome)
             concluded |= report()
 
     try:
@@ -76,7 +80,7 @@ def run_calls(agent: Agent, calls: list[Json]) -> Work[bool]:
 def _start(agent: Agent, call: Json, outcome: Json) -> Work[None]:
     server, name, arguments = agent.server, call["name"], json.loads(call["arguments"])
     if "before_tool" in agent.run["hooks"]:
-        verdict = yield from _ask(agent, "before_tool", call)
+        verdict = yield from ask(agent, "before_tool", call)
         if not verdict["ok"]:
             outcome.update(ok=False, text=verdict["text"])
             return
@@ -85,7 +89,10 @@ def _start(agent: Agent, call: Json, outcome: Json) -> Work[None]:
     elif name not in agent.builtin_tools:
         outcome.update(ok=False, text=f'unknown tool "{name}"')
     elif name in server.fake.builtins:
-        if (yield from _is_approved(agent, call, arguments)):
+        is_confined = agent.stored.mode == "read-only" and "sandbox_permissions" not in arguments
+        if is_confined and name in ("write", "edit"):
+            outcome.update(ok=False, text="the sandbox is read-only")
+        elif (yield from _is_approved(agent, call, arguments)):
             outcome.update(server.fake._stand_in(name, arguments))
         else:
             outcome.update(ok=False, text="the escalation was rejected")
@@ -102,19 +109,41 @@ def _start(agent: Agent, call: Json, outcome: Json) -> Work[None]:
         raise not_modelled(f"the built-in tool {name!r} unless builtins= has a stand-in for it")
 
 
+def _reviewed(agent: Agent, call: Json, outcome: Json) -> Work[Json]:
+    if outcome.get("content"):
+        raise not_modelled("images from tools")
+    if "after_tool" not in agent.run["hooks"]:
+        return outcome
+    answer = yield from ask(agent, "after_tool", call, result=_as_text(outcome))
+    if not answer["ok"]:
+        return {"ok": False, "text": "the result was withheld"}
+    return outcome | {"shown": answer["text"]}
+
+
+def _as_text(outcome: Json) -> str:
+    prefix = "" if outcome["ok"] else "Error: "
+    return str(outcome.get("shown", prefix + outcome["text"]))
+
+
 def _is_approved(agent: Agent, call: Json, arguments: Json) -> Work[bool]:
     if (mode := arguments.get("sandbox_permissions")) is None:
         return True
     if mode != "danger-full-access" or not arguments.get("justification"):
         raise not_modelled("an escalation other than to danger-full-access, with a justification")
-    if agent.parent or "approve" not in agent.run["hooks"]:
-        return False
+    if agent.stored.mode == mode:
+        return True
     reason = f"escalate sandbox to {mode}: {arguments['justification']}"
-    verdict = yield from _ask(agent, "approve", call, reason=reason)
-    return bool(verdict["ok"])
+    question = {"id": str(uuid.uuid4()), "toolName": call["name"], "callId": call["id"]}
+    agent.emit("approval/asked", question | {"reason": reason})
+    outcome = "rejected" if agent.parent else "unavailable"
+    if "approve" in agent.run["hooks"] and not agent.parent:
+        verdict = yield from ask(agent, "approve", call, reason=reason)
+        outcome = "allowed-once" if verdict["ok"] else "rejected"
+    agent.emit("approval/decided", {"id": question["id"], "outcome": outcome})
+    return outcome == "allowed-once"
 
 
-def _ask(agent: Agent, kind: str, call: Json, **extra: str) -> Work[Json]:
+def ask(agent: Agent, kind: str, call: Json, **extra: str) -> Work[Json]:
     answer: Json = {}
     agent.server.call(agent, kind, call, answer, **extra)
     yield Wait(lambda: answer)

@@ -6,7 +6,7 @@ from typing import cast
 
 import pytest
 
-from .._trio.options import HarnessOptions
+from .. import HarnessOptions
 from ._fake import FakeRuntime
 from ._gateway import Gateway
 

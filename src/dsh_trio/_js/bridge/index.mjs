@@ -88,6 +88,7 @@ function methodsOf(ctx, server, stock, parts) {
       await runs.expectPrompt(params.sessionId, await runOf(params))
       return stock('session/prompt', params)
     },
+    'trio/ping': () => {},
     'trio/run/begin': (params) => runs.begin(params),
     'trio/run/end': (params) => runs.end(params),
     'trio/steer': (params) => runs.steer(params),

@@ -33,7 +33,8 @@ export class Sessions {
   async open({ sessionId: id, cwd, parent }) {
     let agent = this.get(id)
     if (!agent) {
-      const meta = { cwd: cwd ?? this.#server.cwd, ...(parent && { parentSession: parent }) }
+      const usual = this.#ctx.sessions.get(parent)?.header.cwd ?? this.#server.cwd
+      const meta = { cwd: cwd ?? usual, ...(parent && { parentSession: parent }) }
       agent = await this.create(id, { meta }).catch((error) => {
         if (error.message.endsWith('already exists')) return this.resume(id)
         throw error

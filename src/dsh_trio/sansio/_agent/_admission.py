@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from ..._errors import ArgumentError, UnsupportedError
@@ -10,9 +10,11 @@ from .._events import payloads
 from ._link import Link
 from ._options import Options
 
+# It is always mounted, and takes models that it does not list.
+_NATIVE = "deepseek-official"
 # Only the bridge can ask what a model takes. Without it, this is the one known to see images.
-_STOCK_VISION_ROUTE = ("deepseek-official", "deepseek-flash")
-_PROMISE_BEHIND = {"provider": "route", "model": "route"}
+_NATIVE_VISION_MODEL = "deepseek-flash"
+_ROUTE = ("provider", "model", "reasoning_effort", "max_tokens")
 
 
 class Stored(payloads.Payload):
@@ -23,34 +25,54 @@ class Stored(payloads.Payload):
     mode: str | None = None
 
 
+def require(link: Link, feature: str) -> None:
+    """`feature` is spelt as the user writes it, such as `budget=` or `fork()`."""
+    link.need_bridge(feature)
+    name = feature.rstrip("=()").removeprefix("set_")
+    if ("route" if name in _ROUTE else name) in link.hello.missing:
+        raise UnsupportedError(f"this runtime lacks what {feature} needs")
+
+
 def check_options(link: Link, options: Options, asked: Iterable[str]) -> None:
     """`asked` names those of `options` that the launch itself has not seen to."""
     hello = link.hello
-    for name in asked:
-        link.need_bridge("a session's own cwd=" if name == "cwd" else f"{name}=")
-        if _PROMISE_BEHIND.get(name, name) in hello.missing:
-            raise UnsupportedError(f"this runtime lacks what {name}= needs, so it would be ignored")
-    if options.approve and "approvals" not in hello.features:
+    if options.approve and link.launch.bridge and "approvals" not in hello.features:
         raise UnsupportedError(
             "approve= would never be asked, as this runtime has no sandbox to escalate from; "
             "before_tool= decides on every call"
         )
-    if taken := options.tools.keys() & hello.tools:
+    for name in asked:
+        require(link, f"{name}=")
+    if not link.launch.bridge:
+        return
+    if options.provider:
+        _check_listed("provider", options.provider, hello.providers)
+    for name in sorted(frozenset().union(*options.builtin_tools)):
+        _check_listed("built-in tool", name, hello.tools)
+    offered = hello.tools if options.offered_builtins is None else options.offered_builtins
+    if taken := {*options.tools, *options.subagents}.intersection(offered):
         raise ArgumentError(f'the agent already has a tool named "{min(taken)}"')
+    for name, specialist in options.subagents.items():
+        own = options.for_subagent(name)
+        check_options(link, own, specialist.options.named)
+        _check_model(link, own.provider or link.launch.initialize.get("provider"), own.model)
 
 
 def resolve(link: Link, options: Options, stored: Stored, session_id: str) -> Options:
     """`options` with the route and the permission mode filled in."""
-    default = link.launch.initialize
+    default, providers = link.launch.initialize, link.hello.providers
     provider = options.provider or stored.provider or default.get("provider")
-    model = options.model or default.get("model")
-    if not options.provider and provider != default.get("provider"):
-        if provider not in link.hello.providers:
-            raise ArgumentError(
-                f"session {session_id!r} has run on the provider {provider!r}, which this harness "
-                f"lacks; to send its history to another, name that one with provider="
-            )
-        model = options.model or stored.model
+    if provider == default.get("provider"):
+        model = options.model or default.get("model")
+    elif options.provider or (provider in providers and provider != _NATIVE):
+        last = stored.model if provider == stored.provider else None
+        model = options.model or last or next(iter(_models(link, provider)), None)
+    else:
+        raise ArgumentError(
+            f"session {session_id!r} has run on the provider {provider!r}; to go on there, or to "
+            f"send its history to {default.get('provider')!r}, name the provider"
+        )
+    _check_model(link, provider, model)
     mode = options.permission_mode or link.launch.expected.get("permissionMode")
     mode = mode or (stored.mode if stored.mode == "read-only" else link.hello.permission_mode)
     return replace(options, provider=provider, model=model, permission_mode=mode)
@@ -61,14 +83,28 @@ def check_images(link: Link, options: Options, blocks: Iterable[Mapping[str, str
     if all(block["type"] != "image" for block in blocks):
         return
     if link.launch.bridge:
-        provider = link.hello.providers.get(options.provider or "")
-        models = provider.models if provider else ()
-        doubt, takes = "", all(model.images for model in models if model.id == options.model)
+        doubt, takes = "", _models(link, options.provider).get(options.model or "", True)
     else:
         doubt = ", as far as we can tell without the bridge"
-        takes = (options.provider, options.model) == _STOCK_VISION_ROUTE
+        takes = (options.provider, options.model) == (_NATIVE, _NATIVE_VISION_MODEL)
     if not takes:
         raise UnsupportedError(
             f"model {options.model!r} takes no images on this runtime{doubt}; "
-            f"use one that does, such as {_STOCK_VISION_ROUTE[1]!r}"
+            f"use one that does, such as {_NATIVE_VISION_MODEL!r}"
         )
+
+
+def _models(link: Link, provider: str | None) -> dict[str, bool]:
+    """Whether each of the provider's models takes images."""
+    known = link.hello.providers.get(provider or "")
+    return {model.id: model.images for model in known.models} if known else {}
+
+
+def _check_model(link: Link, provider: str | None, model: str | None) -> None:
+    if model and provider != _NATIVE and (listed := _models(link, provider)):
+        _check_listed(f"model of {provider!r}", model, listed)
+
+
+def _check_listed(what: str, name: str, valid: Collection[str]) -> None:
+    if name not in valid:
+        raise ArgumentError(f"no {what} is named {name!r}; there are: {', '.join(sorted(valid))}")

@@ -14,9 +14,9 @@ from .._events import Notification, Usage, local_event, payloads, read_data
 from .._heal import HealRule, HealService
 from .._requests import RequestPolicy
 from .._wire import Request, RequestId, State
-from ._calls import Call, serve_call
+from ._calls import serve_call
 from ._forest import Forest
-from ._mandate import Dropped, Mandate
+from ._mandate import Call, Dropped, Mandate
 
 HealRules = Sequence[HealRule] | Callable[[], Sequence[HealRule]]
 
@@ -63,7 +63,7 @@ class BridgeListener:
             case Notification(type="trio/request"):
                 spending = read_data(message.frame, payloads.Spending)
                 if mandate := self._link.mandates.get(spending.run):
-                    mandate.usage += spending.usage or Usage()
+                    mandate.meter.end_request(spending.usage or Usage())
             case Request(method="trio/heal/match"):
                 Chore(self._link.agenda, self._match_rules(message))
             case _ if message.method.startswith("trio/heal/"):
@@ -85,9 +85,8 @@ class BridgeListener:
         if callable(rules):
             read = rules
             with suppress(Exception):  # The last good rules stay.
-                self._heal.rules = yield from self._link.mandates[0].ask(
-                    "heal", "rules", "", lambda: read
-                )
+                call = Call("heal", "", "rules")
+                self._heal.rules = yield from self._link.mandates[0].ask(call, lambda: read)
         else:
             self._heal.rules = rules
         self._serve_heal(request)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,30 +15,21 @@ from .._events import payloads
 from .._json import as_json, loads
 from .._wire import RequestId
 from . import _foreign
-from ._mandate import Dropped, Mandate
+from ._mandate import Call, Dropped, Mandate
 from ._options import Options
-from ._tools import OUTPUT_TOOL, Tool
+from ._prompt import content_blocks
+from ._result import Failure, TurnError
+from ._tools import OUTPUT_TOOL
 from ._tree import Tree
 
 _REFUSED = "The application refused this call."
-
-
-class Call(payloads.Payload):
-    """The params of `trio/call`."""
-
-    kind: Literal["tool", "approve", "before_tool"]
-    run: int
-    token: int
-    session_id: str
-    name: str = ""
-    arguments: str = "{}"
-    reason: str = ""
 
 
 class Answer(payloads.Payload, omit_defaults=True):
     ok: bool
     text: str
     concludes: bool = False
+    content: list[dict[str, str]] | None = None
 
 
 class _Kind(NamedTuple):
@@ -63,10 +54,24 @@ def _arguments(call: Call) -> dict[str, Any]:
 def _result(call: Call, value: Any) -> Answer:
     if isinstance(value, str):
         return Answer(True, value)
+    blocks = value if isinstance(value, list | tuple) else [value]
     try:
+        if any(map(_is_image, blocks)):
+            return Answer(True, "", content=content_blocks(blocks))
         return Answer(True, as_json(msgspec.to_builtins(value, enc_hook=_foreign.encode)))
     except (TypeError, ValueError, RecursionError) as error:
         raise TypeError(f"tool {call.name!r} returned what is not JSON: {error}") from None
+
+
+def _is_image(value: object) -> bool:
+    return isinstance(value, dict) and value.keys() == {"type", "data", "mimeType"}
+
+
+def _replacement(call: Call, value: Any) -> Answer:
+    if not isinstance(value, str):
+        raise TypeError(f"after_tool must return a string, not {type(value).__name__}")
+    call.result = value  # For the next hook.
+    return Answer(True, value)
 
 
 def _verdict(call: Call, value: Any) -> Answer:
@@ -78,13 +83,18 @@ def _verdict(call: Call, value: Any) -> Answer:
 _KINDS = {
     "tool": _Kind(
         lambda options, call: [options.tools[call.name]] if call.name in options.tools else [],
-        lambda tool, call: Tool.bind(tool, call.arguments),
+        lambda tool, call: tool.bind(call.arguments),
         _result,
     ),
     "before_tool": _Kind(
         lambda options, call: options.before_tool,
         lambda hook, call: partial(hook, call.name, _arguments(call)),
         _verdict,
+    ),
+    "after_tool": _Kind(
+        lambda options, call: options.after_tool,
+        lambda hook, call: partial(hook, call.name, _arguments(call), call.result),
+        _replacement,
     ),
     "approve": _Kind(
         lambda options, call: options.approve,
@@ -106,11 +116,16 @@ def serve_call(id: RequestId, call: Call, mandate: Mandate, tree: Tree) -> Steps
     what = f"{call.kind} {call.name!r}"
     try:
         if not (tree.stops or tree.link.error):
+            if call.kind == "step":
+                return respond((yield from _admit_step(mandate, tree)))
             return respond((yield from _answer(call, mandate)))
     except Dropped:
         pass
     except Exception as error:
-        tree.abort(error, what)
+        # A run that a tool started has spent this run's budget too.
+        is_spent = isinstance(error, TurnError) and error.code == "BUDGET"
+        shortfall = is_spent and mandate.meter.shortfall()
+        tree.abort(Failure("BUDGET", shortfall) if shortfall else error, what)
     # An answer before the agent has stopped would let the model take another step.
     while tree.stops:
         with suppress(Dropped):
@@ -118,20 +133,35 @@ def serve_call(id: RequestId, call: Call, mandate: Mandate, tree: Tree) -> Steps
     return respond(Answer(False, "The call was cancelled."))
 
 
+def _admit_step(mandate: Mandate, tree: Tree) -> Steps[Answer]:
+    if (shortfall := mandate.meter.shortfall()) is None:
+        mandate.meter.start_request()
+        return Answer(True, "")
+    if mandate.run:
+        yield from mandate.meter.let_requests_end(tree.link.timeouts.grace)
+    if mandate.run:
+        raise Failure("BUDGET", shortfall)
+    return Answer(False, shortfall)  # What a run left going ends quietly.
+
+
 def _answer(call: Call, mandate: Mandate) -> Steps[Answer]:
-    kind, answer = _KINDS[call.kind], Answer(False, f"The tool {call.name} is not available.")
+    answer = Answer(False, f"The tool {call.name} is not available.")
     try:
         if call.name == OUTPUT_TOOL and mandate.submit and call.session_id == mandate.root_id:
             if call.kind != "tool":
-                return Answer(True, "")
+                return Answer(True, call.result)
             yield from mandate.submit(call.arguments)
             return Answer(True, "Accepted.", concludes=True)
+        if call.kind == "tool" and call.name in mandate.options.subagents:
+            prompt = _arguments(call).get("prompt")
+            if not isinstance(prompt, str) or not prompt.strip():
+                raise ToolError("Invalid arguments: `prompt` must hold the task.")
+            return Answer(True, (yield from mandate.delegate(mandate, call, prompt)))
+        if (kind := _KINDS.get(call.kind)) is None:
+            return answer
         for function in kind.functions(mandate.options, call):
             bind, read = partial(kind.bind, function, call), partial(kind.read, call)
-            answer = yield from mandate.ask(
-                call.kind, call.name, call.session_id, bind, read, may_block=True
-            )
-            if not answer.ok:
+            if not (answer := (yield from mandate.ask(call, bind, read))).ok:
                 break
     except ToolError as error:
         return Answer(False, str(error) or _REFUSED)

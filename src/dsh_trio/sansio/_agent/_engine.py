@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from hashlib import sha256
 from itertools import count
-from typing import TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
+from ... import _checks as check
+from ..._errors import ToolError
+from ..._options import AgentOptions
 from .._agenda import Agenda, Machine, Pending, Steps, Task
 from .._events import Event
 from .._heal import HealService
 from .._wire import REQUEST_TIMEOUT, Dispatcher
 from . import _sessions
+from ._admission import require
 from ._bridge import HealRules
 from ._life import Life
 from ._link import Launched, Timeouts
-from ._mandate import Mandate
-from ._options import AgentOptions, Options
+from ._mandate import Call, Dropped, Mandate
+from ._meter import Meter
+from ._options import Options
 from ._orders import Job
 from ._prompt import Prompt, check_session_id
+from ._result import TurnError
 from ._run import Phase, Run, nothing_to_steer
 from ._sessions import SessionInfo
 from ._spec import RunSpec
@@ -52,7 +60,12 @@ class Engine(Machine):
         timeouts = Timeouts(
             startup_timeout or 60, request_timeout or REQUEST_TIMEOUT, shutdown_grace or 10
         )
-        new_life = partial(Life, self.agenda, self._options, timeouts, lambda: self._heal_rules)
+
+        def new_life() -> Life:
+            # A budget is for one run, and no run started the turns that these serve.
+            defaults = Mandate(self.agenda, self._options, Meter(self.agenda, None), self._delegate)
+            return Life(self.agenda, defaults, timeouts, lambda: self._heal_rules)
+
         self._supervisor = Supervisor(self.agenda, new_life)
 
     # What the driver tells it
@@ -105,9 +118,8 @@ class Engine(Machine):
 
     def run(self, spec: RunSpec) -> Run:
         """Queue a run behind the session's others."""
-        options = self._options.under(spec.options)
-        mandate = Mandate(self.agenda, options, next(self._run_ids), spec.session_id)
-        mandate.context, mandate.caller = spec.context, spec.caller
+        mandate = self._mandate(spec.session_id, self._options.under(spec.options), spec.caller)
+        mandate.deltas, mandate.context = spec.deltas, spec.context
         mandate.waits_for_subagents = spec.until == "settled"
         return Run(self._supervisor, spec, mandate)
 
@@ -130,15 +142,50 @@ class Engine(Machine):
         """After its queued runs, stop and free the session in the runtime. It stays stored."""
 
         def steps() -> Steps[None]:
-            with self._supervisor.turn(session_id, caller) as turn:
-                yield from turn
-                if (life := self._supervisor.serving) and life.link.usable:
-                    life.link.need_bridge("releasing a session with aclose()")
-                    with life.forest.using(session_id) as tree:
-                        yield from tree.end(cancel=False, release=True)
+            if (life := self._supervisor.serving) and life.link.usable:
+                life.link.need_bridge("releasing a session with aclose()")
+                with life.forest.using(session_id) as tree:
+                    yield from tree.end(cancel=False, release=True)
 
-        check_session_id(session_id)
-        return Task(self.agenda, steps())
+        return self._in_turn(session_id, caller, steps())
+
+    def fork(
+        self, session_id: str, new_id: str, before: int | None = None, *, caller: Job | None = None
+    ) -> Pending[None]:
+        """Store a copy of the session, after its queued runs, or of what precedes `before`."""
+        params: dict[str, Any] = {"newId": check_session_id(new_id), "before": before}
+        steps = self._once(
+            session_id, "fork()", lambda tree: tree.ask("trio/session/fork", **params)
+        )
+        if before is None:
+            return self._in_turn(session_id, caller, steps)
+        if isinstance(before, bool) or not isinstance(before, int):
+            raise TypeError(f"before is the seq of a UserMessage, not {type(before).__name__}")
+        return Task(self.agenda, steps)
+
+    def compact(
+        self, session_id: str, options: Options | None = None, *, caller: Job | None = None
+    ) -> Pending[bool]:
+        """After its queued runs, summarise the session's history. `fail` stops that."""
+        mandate = self._mandate(session_id, self._options.under(options or Options()), caller)
+        steps = self._once(session_id, "compact()", partial(_sessions.compact, mandate=mandate))
+        return self._in_turn(session_id, caller, steps)
+
+    def delete(self, session_id: str, *, caller: Job | None = None) -> Pending[None]:
+        """After its queued runs, remove the session and all that is stored for it alone."""
+        return self._in_turn(
+            session_id, caller, self._once(session_id, "delete()", _sessions.delete)
+        )
+
+    def set_title(self, session_id: str, text: str) -> Pending[object]:
+        """Store the title that `sessions` shows."""
+        check.text("a title", text)
+
+        def steps(tree: Tree) -> Steps[object]:
+            require(tree.link, "set_title()")
+            return (yield from tree.ask("trio/session/title", text=text))
+
+        return self._attempt(session_id, steps)
 
     def working_directory(
         self, session_id: str, change_to: str | None = None, *, cwd: str | None = None
@@ -164,6 +211,11 @@ class Engine(Machine):
         """Every stored event of a session, without opening it."""
         return self._attempt(session_id, _sessions.history)
 
+    @property
+    def load(self) -> int:
+        """A measure of the runs and other calls that have yet to end."""
+        return self._supervisor.load
+
     def is_using(self, session_id: str) -> bool:
         """Whether a run or another call on this session has yet to end."""
         return session_id in self._supervisor.users
@@ -185,18 +237,54 @@ class Engine(Machine):
         steps = self._supervisor.attempt(check_session_id(session_id), work, *is_safe)
         return Task(self.agenda, steps)
 
+    def _once(self, session_id: str, feature: str, work: Callable[[Tree], Steps[T]]) -> Steps[T]:
+        """For what is not safe to repeat: first make sure that the runtime lives."""
+        has_asked = False
 
-class Placement:
-    """Spreads sessions over engines. A session stays with the engine that has it open."""
+        def steps(tree: Tree) -> Steps[T]:
+            nonlocal has_asked
+            require(tree.link, feature)
+            yield from tree.ask("trio/ping")
+            has_asked = True
+            return (yield from work(tree))
 
-    def __init__(self, engines: Sequence[Engine]) -> None:
-        self._engines = list(engines)
+        return self._supervisor.attempt(check_session_id(session_id), steps, lambda: not has_asked)
 
-    def engine_for(self, session_id: str) -> Engine:
-        """Use it at once, as the answer changes with the load."""
-        for engine in self._engines:
-            if engine.holds(session_id):
-                return engine
-        # Ties rotate, or sessions that are opened one by one would all land on the first.
-        self._engines.append(self._engines.pop(0))
-        return min(self._engines, key=lambda engine: engine._supervisor.load)
+    def _in_turn(self, session_id: str, caller: Job | None, work: Steps[T]) -> Pending[T]:
+        def steps() -> Steps[T]:
+            with self._supervisor.turn(session_id, caller) as turn:
+                yield from turn
+                return (yield from work)
+
+        check_session_id(session_id)
+        return Task(self.agenda, steps())
+
+    def _mandate(self, session_id: str, options: Options, caller: Job | None) -> Mandate:
+        # A task that a tool has left behind no longer works for the tool's run.
+        meter = Meter(
+            self.agenda, options.budget, caller.meter if caller and not caller.done else None
+        )
+        id = next(self._run_ids)
+        return Mandate(self.agenda, options, meter, self._delegate, id, session_id, caller=caller)
+
+    def _delegate(self, parent: Mandate, call: Call, prompt: str) -> Steps[str]:
+        """One of `subagents` is a run of its own, on a new child of the session that calls."""
+        options = parent.options.for_subagent(call.name)
+        # The core has no randomness, but no two calls share all of these.
+        seed = f"{call.session_id}\0{call.call_id}\0{call.token}\0{self.agenda.now}"
+        id = f"{call.name}-{sha256(seed.encode()).hexdigest()[:32]}"
+        mandate = self._mandate(id, options, parent.caller)
+        mandate.meter = Meter(self.agenda, options.budget, parent.meter)
+        mandate.parent, mandate.context = (parent, call.session_id), parent.context
+        mandate.deltas = "tree" if parent.deltas == "tree" else "none"
+        run = Run(self._supervisor, RunSpec(id, prompt, new=True, release=True), mandate)
+        try:
+            return (yield from run).final_response
+        except TurnError as error:
+            raise ToolError(f"The subagent failed. {error}") from None
+        except Dropped:
+            run.cancel()
+            while not run.done:
+                with suppress(Dropped):
+                    yield (run,)
+            raise

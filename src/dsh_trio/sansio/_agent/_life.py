@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from ..._errors import (
     HarnessError,
@@ -12,34 +13,35 @@ from ..._errors import (
     TransportClosedError,
     UnsupportedError,
 )
+from ..._options import BASE_CHECKS
 from .._agenda import Agenda, Chore, Pending, Steps, Task
 from .._wire import is_unknown_method
-from ._admission import check_options
+from ._admission import check_options, require
 from ._bridge import BridgeListener, HealRules
 from ._forest import Forest
 from ._link import Hello, Launched, Link, Timeouts
 from ._mandate import Mandate
-from ._options import LAUNCH_OPTIONS, Options
-from ._orders import StartRuntime, StopRuntime
+from ._options import Options
+from ._orders import Notice, StartRuntime, StopRuntime
 
 
 class Life:
     def __init__(
         self,
         agenda: Agenda,
-        options: Options,
+        defaults: Mandate,
         timeouts: Timeouts,
         heal_rules: Callable[[], HealRules],
     ) -> None:
         self.link = Link(agenda, timeouts)
-        self.link.mandates[0] = Mandate(agenda, options)
+        self.link.mandates[0] = defaults
         self.forest = Forest(self.link)
         self.launched: Pending[None] = Pending(agenda, public=False)
         self.started: Pending[None] = Pending(agenda, public=False)
         self.save_error: JsonRpcError | None = None
         self._heal_rules = heal_rules
         self._is_closing = False
-        self._starting = Task(agenda, self._start(options), public=False)
+        self._starting = Task(agenda, self._start(defaults.options), public=False)
         self.over = Chore(agenda, self._live())
 
     @property
@@ -90,13 +92,16 @@ class Life:
         if problem := link.startup_problem() or handshake.error:
             error = LaunchError(f"the runtime did not start: {problem}", link.stderr)
             raise error from handshake.error
-        check_options(link, options, set(options.named) - LAUNCH_OPTIONS)
+        check_options(link, options, [name for name in options.named if name not in BASE_CHECKS])
+        if link.launch.bridge and "permissionMode" in link.launch.expected:
+            require(link, "permission_mode=")
         if self._heal_rules():
             link.need_bridge("heal=")
 
     def _shake_hands(self) -> Steps[None]:
         link = self.link
-        yield from link.ask("initialize", link.launch.initialize, timeout=math.inf)
+        greeting = yield from link.ask("initialize", link.launch.initialize, timeout=math.inf)
+        self._compare(greeting.get("trio") if isinstance(greeting, dict) else None)
         if link.launch.bridge:
             wishes = {"defaults": link.mandates[0].describe()}
             try:
@@ -106,6 +111,17 @@ class Life:
                     raise LaunchError("the bridge did not load") from None
                 raise
             link.has_wait = "wait" in link.hello.features
+
+    def _compare(self, in_effect: Any) -> None:
+        launch = self.link.launch
+        for key, asked in launch.expected.items():
+            if (found := (in_effect or {}).get(key)) != asked:
+                raise LaunchError(launch.redact(f"its {key} is {found}, not {asked} as was asked"))
+        if in_effect and (release := in_effect.get("release")) not in launch.tested_releases:
+            message = f"runtime release {release or '(unknown)'} has not been tested with this SDK"
+            self.link.agenda.events.append(
+                Notice(f"{message}; these have: {', '.join(launch.tested_releases)}")
+            )
 
     def _say_goodbye(self) -> Steps[float]:
         """Return how long the process may take to exit by itself."""

@@ -23,7 +23,12 @@ class Launched(Protocol):
 
     initialize: dict[str, Any]
     bridge: bool
-    expected: Mapping[str, str]
+
+    @property
+    def expected(self) -> Mapping[str, str]: ...
+
+    @property
+    def tested_releases(self) -> tuple[str, ...]: ...
 
     def redact(self, text: str) -> str: ...
 

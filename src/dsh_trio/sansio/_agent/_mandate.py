@@ -3,15 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from .._agenda import Agenda, Pending, Steps
-from .._events import Usage
+from .._events import payloads
+from ._meter import Meter
 from ._options import Options
 from ._orders import CallDropped, CallStarted, Job
 
-_HOOKS = ("before_tool", "approve")
+_HOOKS = ("before_tool", "after_tool", "approve")
+_TASK_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "prompt": {"type": "string", "description": "The whole task. It sees nothing else."}
+    },
+    "required": ["prompt"],
+}
+
+
+class Call(payloads.Payload):
+    """The params of `trio/call`."""
+
+    kind: str
+    session_id: str
+    name: str
+    run: int = 0
+    token: int = 0
+    call_id: str = ""
+    arguments: str = "{}"
+    reason: str = ""
+    result: str = ""
 
 
 class Dropped(Exception):
@@ -22,48 +44,65 @@ class Dropped(Exception):
 class Mandate:
     agenda: Agenda
     options: Options
+    meter: Meter
+    delegate: Callable[[Mandate, Call, str], Steps[str]]
+    """Gives a task to one of `options.subagents`, and returns its answer."""
     id: int = 0
     """0 is the engine's own, for turns that no run started."""
     root_id: str = ""
+    deltas: str = "none"
+    waits_for_subagents: bool = True
     context: Any = None
     caller: Job | None = None
+    parent: tuple[Mandate, str] | None = None
+    """For one of `subagents`: the mandate and the session that delegated to it."""
     run: Pending[Any] | None = None
     """The run, while it waits for this work."""
-    waits_for_subagents: bool = True
     submit: Callable[[str], Steps[None]] | None = None
     """Takes the model's try at the run's `output`."""
-    usage: Usage = field(default_factory=Usage)
 
-    def describe(self, deltas: str = "none") -> dict[str, Any]:
+    def describe(self) -> dict[str, Any]:
         """The options as the bridge takes them."""
         options = self.options
+        subagents = [
+            {"name": name, "description": specialist.description, "parameters": _TASK_SCHEMA}
+            for name, specialist in options.subagents.items()
+        ]
         described = {
             "id": self.id,
-            "deltas": deltas,
-            "tools": [tool.spec for tool in options.tools.values()],
-            "hooks": [name for name in _HOOKS if getattr(options, name)],
+            "deltas": self.deltas,
+            "tools": [tool.spec for tool in options.tools.values()] + subagents,
+            "hooks": [name for name in _HOOKS if getattr(options, name)]
+            + ["step"] * self.meter.is_limited,
             "provider": options.provider,
             "model": options.model,
+            "reasoningEffort": options.reasoning_effort,
+            "maxTokens": options.max_tokens,
+            "systemPrompt": options.system_prompt,
             "permissionMode": options.permission_mode,
+            "builtinTools": options.offered_builtins,
         }
         return {name: value for name, value in described.items() if value is not None}
 
     def ask(
         self,
-        kind: str,
-        name: str,
-        session_id: str,
+        call: Call,
         bind: Callable[[], Callable[[], Any]],
-        read: Callable[[Any], Any] = lambda value: value,
-        *,
-        may_block: bool = False,
+        read: Callable[[Any], Any] | None = None,
     ) -> Steps[Any]:
-        """Have the driver call a function, as the core itself runs none of the user's code."""
+        """Have the driver call a function, as the core itself runs none of the user's code.
+
+        With no `read` for its value, it is a quick function of our own.
+        """
         job = Job(self.agenda, public=False)
-        job.kind, job.name, job.bind, job.read, job.may_block = kind, name, bind, read, may_block
-        job.session_id, job.root_id = session_id, self.root_id or session_id
-        job.context, job.caller = self.context, self.caller
-        job.run = self.run if self.waits_for_subagents or session_id == self.root_id else None
+        job.kind, job.name, job.call_id = call.kind, call.name, call.call_id
+        job.bind, job.read, job.may_block = bind, read, read is not None
+        job.context, job.caller, job.meter = self.context, self.caller, self.meter
+        top, job.session_id, session_id = self, call.session_id, call.session_id
+        while top.parent:
+            top, session_id = top.parent
+        job.root_id = top.root_id or session_id
+        job.run = top.run if top.waits_for_subagents or session_id == top.root_id else None
         self.agenda.events.append(CallStarted(job))
         try:
             return (yield from job)

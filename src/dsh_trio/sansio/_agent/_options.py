@@ -1,53 +1,79 @@
-"""What makes a session an agent: the options, their checks, and how they layer."""
+"""Agent options once they are checked, and how one layer lies over another."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable
+import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypedDict, Unpack
+from operator import add
+from typing import Any, NamedTuple, Unpack, get_args
 
-from ._tools import Tool, Tools, tools_by_name
+from ... import _checks as check
+from ..._options import BASE_CHECKS, AgentOptions, Budget, PermissionMode, Subagent
+from ._tools import Tool, check_tool_name, tools_by_name
+
+Hooks = tuple[Callable[..., Any], ...]
 
 
-class AgentOptions(TypedDict, total=False):
-    """See docs/agents.md. `None` means unset."""
-
-    provider: str | None
-    model: str | None
-    permission_mode: Any
-    cwd: Any
-    tools: Tools | None
-    before_tool: Callable[[str, dict[str, Any]], Awaitable[bool] | bool] | None
-    approve: Callable[[str, dict[str, Any], str], Awaitable[bool] | bool] | None
+class Specialist(NamedTuple):
+    description: str
+    options: Options
 
 
 @dataclass(frozen=True)
 class Options:
-    """AgentOptions that have been checked. Each `add` lays more over them."""
+    """AgentOptions that have been checked. `Options()` has none set."""
 
     provider: str | None = None
     model: str | None = None
+    reasoning_effort: str | None = None
+    max_tokens: int | None = None
+    system_prompt: str | None = None
     permission_mode: str | None = None
     cwd: str | None = None
+    # Each layer's own list, so that a misspelt name is not lost in their intersection.
+    builtin_tools: tuple[frozenset[str], ...] = ()
     tools: dict[str, Tool] = field(default_factory=dict)
-    before_tool: tuple[Callable[..., Any], ...] = ()
-    approve: tuple[Callable[..., Any], ...] = ()
+    before_tool: Hooks = ()
+    after_tool: Hooks = ()
+    approve: Hooks = ()
+    budget: Budget | None = None
+    subagents: dict[str, Specialist] = field(default_factory=dict)
 
     def add(self, **options: Unpack[AgentOptions]) -> Options:
-        """Raises TypeError or ValueError, naming the option."""
+        """Lay more options over these. Raises TypeError or ValueError, naming the option."""
         if unknown := options.keys() - _RULES.keys():
-            raise TypeError(f"unknown option {min(unknown)!r}; there are {', '.join(_RULES)}")
-        given = {name: value for name, value in options.items() if value is not None}
-        return self.under(Options(**{n: _RULES[n].check(n, value) for n, value in given.items()}))
+            raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(_RULES)}")
+        given = {n: _RULES[n].check(n, value) for n, value in options.items() if value is not None}
+        return self.under(Options(**given)) if given else self
 
     def under(self, inner: Options) -> Options:
         layered = {n: _RULES[n].layer(getattr(self, n), getattr(inner, n)) for n in inner.named}
-        return replace(self, **layered) if layered else self
+        both = replace(self, **layered) if layered else self
+        if taken := both.tools.keys() & both.subagents.keys():
+            raise ValueError(f"a tool and a subagent are both named {min(taken)!r}")
+        return both
+
+    def for_subagent(self, name: str) -> Options:
+        """These are the parent's, with its route and its mode filled in."""
+        own = self.subagents[name].options
+        # A subagent's own budget is counted apart, inside its parent's.
+        inherited = replace(self, subagents={}, budget=None, cwd=None)
+        if own.provider not in (None, self.provider):
+            inherited = replace(inherited, model=None)
+        modes = [mode for mode in (self.permission_mode, own.permission_mode) if mode]
+        mode = min(modes, key=get_args(PermissionMode).index, default=None)
+        approve = self.approve and self.approve + own.approve
+        return replace(inherited.under(own), permission_mode=mode, approve=approve)
 
     @property
     def named(self) -> list[str]:
         return [name for name, value in vars(self).items() if value not in (None, (), {})]
+
+    @property
+    def offered_builtins(self) -> list[str] | None:
+        return sorted(frozenset.intersection(*self.builtin_tools)) if self.builtin_tools else None
 
 
 class _Rule(NamedTuple):
@@ -55,8 +81,26 @@ class _Rule(NamedTuple):
     layer: Callable[[Any, Any], Any] = lambda outer, inner: inner
 
 
-def _hook(*parameters: str) -> Callable[[str, Any], Any]:
-    def check(name: str, value: Any) -> Any:
+def _plain(name: str, value: Any) -> Any:
+    BASE_CHECKS[name](name, value)
+    return value
+
+
+def _workspace(name: str, value: Any) -> str:
+    check.path(name, value)
+    if not os.path.isabs(value):  # The core knows no current directory.
+        raise ValueError(f"{name} must be an absolute path here")
+    return str(os.fspath(value))
+
+
+def _names(name: str, value: Any) -> tuple[frozenset[str]]:
+    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else value
+    check.list_of(check.text)(name, names)
+    return (frozenset(names),)
+
+
+def _hook(*parameters: str) -> Callable[[str, Any], Hooks]:
+    def checked(name: str, value: Any) -> Hooks:
         if not callable(value):
             raise TypeError(f"{name} must be a function, not {type(value).__name__}")
         if inspect.isfunction(value) or inspect.ismethod(value):
@@ -67,21 +111,45 @@ def _hook(*parameters: str) -> Callable[[str, Any], Any]:
                 raise TypeError(f"{name} must take the arguments ({wanted})") from None
         return (value,)
 
-    return check
+    return checked
 
 
-def _all_tools(outer: dict[str, Tool], inner: dict[str, Tool]) -> dict[str, Tool]:
-    return tools_by_name([*outer.values(), *inner.values()])
+def _budget(name: str, value: Any) -> Any:
+    def limit(name: str, value: Any) -> None:
+        if isinstance(value, bool) or not isinstance(value, int):
+            raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+        if value < 0:
+            raise ValueError(f"{name} must not be negative, as {value} is")
+
+    check.fields(name, value, Budget, steps=check.optional(limit), tokens=check.optional(limit))
+    return None if value == Budget() else value
+
+
+def _tightest(outer: Budget | None, inner: Budget) -> Budget:
+    pairs = zip(outer or Budget(), inner, strict=True)
+    return Budget(*(min((n for n in pair if n is not None), default=None) for pair in pairs))
+
+
+def _specialists(name: str, value: Any) -> dict[str, Specialist]:
+    check.mapping_of(check.text, lambda n, v: check.fields(n, v, Subagent))(name, value)
+    return {
+        check_tool_name(key, "a subagent"): Specialist(it.description, Options().add(**it.options))
+        for key, it in value.items()
+    }
 
 
 _RULES = {
-    "provider": _Rule(lambda _, value: value),
-    "model": _Rule(lambda _, value: value),
-    "permission_mode": _Rule(lambda _, value: value),
-    "cwd": _Rule(lambda _, value: value),
-    "tools": _Rule(lambda _, value: tools_by_name(value), _all_tools),
-    "before_tool": _Rule(_hook("name", "arguments"), lambda outer, inner: outer + inner),
+    **{name: _Rule(_plain) for name in BASE_CHECKS},
+    "max_tokens": _Rule(lambda name, value: _plain(name, value) or None),
+    "cwd": _Rule(_workspace),
+    "builtin_tools": _Rule(_names, add),
+    "tools": _Rule(
+        lambda _, value: tools_by_name(value),
+        lambda outer, inner: tools_by_name([*outer.values(), *inner.values()]),
+    ),
+    "before_tool": _Rule(_hook("name", "arguments"), add),
+    "after_tool": _Rule(_hook("name", "arguments", "result"), lambda outer, inner: inner + outer),
     "approve": _Rule(_hook("name", "arguments", "reason")),
+    "budget": _Rule(_budget, _tightest),
+    "subagents": _Rule(_specialists, lambda outer, inner: outer | inner),
 }
-LAUNCH_OPTIONS = {"provider", "model", "permission_mode", "cwd"}
-"""Those that a harness's launch sees to by itself, with or without the bridge."""

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from .._agenda import Pending
+from ._meter import Meter
 
 
 class Job(Pending[Any]):
@@ -17,6 +18,8 @@ class Job(Pending[Any]):
     """`tool`, the name of a hook, or a chore of the core's that may run the user's code."""
     name: str
     """The tool's name."""
+    call_id: str
+    """As in the `ToolCall` event."""
     session_id: str
     """The session that calls, which may be a subagent's."""
     root_id: str
@@ -29,12 +32,13 @@ class Job(Pending[Any]):
     """If not, the function is quick and needs no thread."""
     bind: Callable[[], Callable[[], Any]]
     """Validates the arguments, and gives the function with them. Pass what it raises to `fail`."""
-    read: Callable[[Any], Any]
+    read: Callable[[Any], Any] | None
+    meter: Meter
     caller: Job | None
 
     def finish(self, value: Any) -> None:
         """Raises TypeError or ValueError for a value that cannot be sent; pass that to `fail`."""
-        self.settle(self.read(value))
+        self.settle(self.read(value) if self.read else value)
 
     def fail(self, error: Exception) -> None:
         """A ToolError goes to the model. Anything else stops the agent, and fails its run."""

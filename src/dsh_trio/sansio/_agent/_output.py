@@ -8,7 +8,7 @@ from typing import Any
 from ..._errors import ToolError
 from .._agenda import Steps
 from ._interval import Interval
-from ._mandate import Mandate
+from ._mandate import Call, Mandate
 from ._result import Failure
 from ._tools import OUTPUT_TOOL, OutputTool
 
@@ -57,8 +57,8 @@ class OutputTries:
 
     def _read(self, arguments: str) -> Steps[None]:
         reply, read = self._interval.replies, partial(self.tool.read, arguments)
-        root = self._mandate.root_id
-        self.value = yield from self._mandate.ask("output", OUTPUT_TOOL, root, lambda: read)
+        call = Call("output", self._mandate.root_id, OUTPUT_TOOL)
+        self.value = yield from self._mandate.ask(call, lambda: read)
         self._accepted_in_reply = reply
 
     def _miss(self, problem: str) -> None:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from ..._errors import HarnessError
-from .._events import Event, Healed, HealRefused, Notification, Usage, decode_event
+from .._events import Event, Healed, HealRefused, Notification, ToolNames, Usage, decode_event
 from .._heal import HealRule
 from .._json import Frame
 from .._wire import reread
@@ -79,8 +79,8 @@ class Failure(Exception):
 def _decode(notifications: Iterable[Notification]) -> list[Event]:
     # Sharing the ids and types saves a third of the memory.
     names: dict[Any, Any] = {}
-    share = names.setdefault
+    share, name_tool = names.setdefault, ToolNames().add_to
     return [
-        decode_event(share(n.session_id, n.session_id), share(n.type, n.type), n.frame)
+        name_tool(decode_event(share(n.session_id, n.session_id), share(n.type, n.type), n.frame))
         for n in notifications
     ]

@@ -10,7 +10,7 @@ from typing import Any
 from ..._errors import HarnessError, JsonRpcError, ProtocolError
 from .._agenda import Pending, Steps, Task
 from .._events import Feed, GoalChanged, Usage
-from ._admission import Stored, check_images, check_options, resolve
+from ._admission import check_images, check_options, resolve
 from ._interval import GOOD_ENDINGS, Interval
 from ._mandate import Mandate
 from ._output import OutputTries
@@ -58,7 +58,7 @@ class Run(Task[RunResult[Any]]):
     def usage(self) -> Usage:
         """The tokens so far."""
         is_metered = self._tree and "usage" in self._tree.link.hello.features
-        return self._mandate.usage if is_metered else self._interval.usage
+        return self._mandate.meter.usage if is_metered else self._interval.usage
 
     def cancel(self) -> None:
         """Stop the agent. The run fails with TurnError `CANCELLED` once that is confirmed."""
@@ -124,7 +124,10 @@ class Run(Task[RunResult[Any]]):
         try:
             if not is_new:
                 yield from tree.open()
-            stored = yield from self._begin(tree)
+            parent = self._mandate.parent
+            stored = yield from tree.begin(
+                settled=spec.until == "settled", cwd=self._asked.cwd, parent=parent and parent[1]
+            )
             self._mandate.options = resolve(link, self._asked, stored, spec.session_id)
             check_images(link, self._mandate.options, spec.blocks)
             yield from self._converse(tree)
@@ -136,37 +139,15 @@ class Run(Task[RunResult[Any]]):
             tree.interval = None
         yield from self._save(tree)
 
-    def _begin(self, tree: Tree) -> Steps[Stored]:
-        """Wait for earlier work, which would otherwise supply this run's answer."""
-
-        def is_clear() -> bool:
-            return tree.at_rest if self.spec.until == "settled" else not tree.is_in_flux
-
-        if not tree.link.launch.bridge:
-            yield from tree.until(lambda: is_clear() or tree.is_unsure)
-            return Stored()
-        while True:
-            if tree.is_unsure:
-                yield from tree.stop()
-            # From its reply on, the notices of earlier runs' jobs are held back. That reply also
-            # shows that the runtime lives, before the prompt is at stake.
-            stored: Stored = yield from tree.create(
-                "trio/run/begin", Stored, cwd=self.spec.options.cwd
-            )
-            if is_clear() and not tree.is_unsure:
-                return stored
-            yield from tree.until(lambda: is_clear() or tree.is_unsure)
-
     def _converse(self, tree: Tree) -> Steps[None]:
         mandate, output, blocks = self._mandate, self._output, self.spec.blocks
-        described = mandate.describe(self.spec.deltas)
+        described = mandate.describe()
         if output:
             blocks = [*blocks, {"type": "text", "text": output.tool.INSTRUCTION}]
             described["tools"].append(output.tool.spec)
             mandate.submit = output.submit
         mandate.run, tree.interval = self, self._interval
-        if tree.link.launch.bridge:
-            tree.mandates[mandate.id] = tree.link.mandates[mandate.id] = mandate
+        tree.authorize(mandate)
         self._prompt(tree, blocks, described)
         yield from self._settle(tree)
         while output and not output.is_accepted:

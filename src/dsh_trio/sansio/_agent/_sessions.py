@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 from msgspec import Raw, Struct
 
 from ..._errors import JsonRpcError, ProtocolError, SessionNotFoundError, UnsupportedError
 from .._agenda import Steps
-from .._events import Event, payloads, without_secrets
+from .._events import Event, ToolNames, payloads, without_secrets
 from .._json import dumps
 from .._wire import is_unknown_method, reread
+from ._admission import check_options, require, resolve
+from ._mandate import Mandate
 from ._tree import Tree
 
 
@@ -19,10 +23,15 @@ class SessionInfo(Struct, frozen=True, rename="camel"):
     created_at: float
     cwd: str | None = None
     parent_id: str | None = None
+    title: str | None = None
 
 
 class Directory(payloads.Payload):
     cwd: str
+
+
+class _Compaction(Struct):
+    compacted: bool
 
 
 class _Page(Struct):
@@ -41,7 +50,7 @@ def open_or_create(tree: Tree, cwd: str | None) -> Steps[None]:
     if cwd:
         tree.link.need_bridge("a session's own cwd=")
     yield from tree.open()
-    if tree.link.launch.bridge:
+    if tree.link.launch.bridge:  # Its reply also shows that the runtime lives.
         yield from tree.create("trio/session/create", cwd=cwd)
 
 
@@ -59,9 +68,36 @@ def working_directory(tree: Tree, change_to: str | None) -> Steps[str]:
         # The runtime creates the session for this, even if it then fails.
         tree.is_open |= not error.message.endswith("already exists")
         raise
-    if change_to is not None and tree.link.launch.bridge:
-        yield from tree.ask("trio/session/flush")
     return directory.cwd
+
+
+def compact(tree: Tree, mandate: Mandate) -> Steps[bool]:
+    link = tree.link
+    require(link, "compact()")
+    check_options(link, mandate.options, ())
+    yield from resume(tree)
+    try:
+        mandate.options = resolve(link, mandate.options, (yield from tree.begin()), tree.root)
+        tree.authorize(mandate)
+        outcome: _Compaction = yield from tree.ask(
+            "trio/session/compact", _Compaction, math.inf, run=mandate.describe()
+        )
+    except Exception:
+        yield from tree.stop()
+        raise
+    yield from tree.end(cancel=False, release=False)
+    return outcome.compacted
+
+
+def delete(tree: Tree) -> Steps[None]:
+    def steps() -> Steps[None]:
+        try:
+            yield from tree.ask("trio/session/delete")
+        finally:
+            tree.is_open = False
+
+    tree.is_open = False
+    yield from tree.spawn(steps())
 
 
 def list_sessions(tree: Tree, subagents: bool) -> Steps[list[SessionInfo]]:
@@ -74,13 +110,14 @@ def list_sessions(tree: Tree, subagents: bool) -> Steps[list[SessionInfo]]:
 def history(tree: Tree) -> Steps[list[Event]]:
     tree.link.need_bridge("history()")
     events: list[Event] = []
+    names = ToolNames()
     head = b'{"jsonrpc":"2.0","method":"session.event","params":{"sessionId":%s,"event":'
     head %= dumps(tree.root)
     while True:
         page: _Page = yield from tree.ask("trio/session/history", _Page, offset=len(events))
         for raw in page.events:
             stored = reread(b"".join((head, raw, b"}}")))
-            events.append(without_secrets(tree.link.launch.redact, stored).decode())
+            events.append(names.add_to(without_secrets(tree.link.launch.redact, stored).decode()))
         if not page.more:
             return events
         if not page.events:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, Unpack, get_args
 
-from ._options import AgentOptions, Options
+from ..._options import AgentOptions
+from ._options import Options
 from ._orders import Job
 from ._prompt import Prompt, check_session_id, content_blocks
 from ._tools import OutputTool

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from types import SimpleNamespace
+from types import NoneType, SimpleNamespace
 from typing import Annotated, Any, get_type_hints
 
 import msgspec
@@ -18,6 +18,7 @@ from .._json import dumps, repair
 from . import _foreign
 
 OUTPUT_TOOL = "submit_output"
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -43,12 +44,8 @@ class Tool:
             bound |= set(source.keywords)
             source = source.func
         self.function = function
-        self.name: str = name or str(getattr(source, "__name__", type(source).__name__))
-        if not _NAME.fullmatch(self.name) or self.name == OUTPUT_TOOL:
-            raise ValueError(
-                f"{self.name!r} cannot name a tool: use up to 64 ASCII letters, digits, '_' or '-',"
-                f" other than {OUTPUT_TOOL!r}; Tool(function, name=...) sets the name"
-            )
+        name = name or str(getattr(source, "__name__", type(source).__name__))
+        self.name = check_tool_name(name, "a tool", "; Tool(function, name=...) sets the name")
         routine = _routine(source)
         doc = docstring_parser.parse(inspect.getdoc(source) or _own_doc(routine))
         notes = {param.arg_name: param.description for param in doc.params}
@@ -73,6 +70,9 @@ class Tool:
         }
         _check_sendable(self.spec, f"tool {self.name!r}")
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
     def bind(self, arguments: str) -> Callable[[], Any]:
         """The function with these JSON arguments validated, or a ToolError for the model."""
         keywords = msgspec.structs.asdict(_validate(self._decoder, arguments, "arguments"))
@@ -80,10 +80,16 @@ class Tool:
         return functools.partial(self.function, *positional, **keywords)
 
 
-Tools = Iterable[Tool | Callable[..., Any]]
+def check_tool_name(name: str, what: str, hint: str = "") -> str:
+    if not _NAME.fullmatch(name) or name == OUTPUT_TOOL:
+        raise ValueError(
+            f"{name!r} cannot name {what}: use up to 64 ASCII letters, digits, '_' or '-',"
+            f" other than {OUTPUT_TOOL!r}{hint}"
+        )
+    return name
 
 
-def tools_by_name(tools: Tools) -> dict[str, Tool]:
+def tools_by_name(tools: Iterable[Callable[..., Any]]) -> dict[str, Tool]:
     if callable(tools) or isinstance(tools, str):
         raise TypeError("tools must be a list of functions")
     named: dict[str, Tool] = {}
@@ -138,7 +144,8 @@ def object_schema(type: Any) -> dict[str, Any]:
         if name is None or name not in definitions:
             # A discriminator's mapping would point at the definitions that are inlined.
             dropped = "discriminator" if "anyOf" in node else None
-            return {key: inline(item, enclosing) for key, item in node.items() if key != dropped}
+            inlined = {key: inline(item, enclosing) for key, item in node.items() if key != dropped}
+            return _with_enum_type(inlined)
         if name not in enclosing:
             siblings = {key: item for key, item in node.items() if key != "$ref"}
             return inline(definitions[name], (*enclosing, name)) | siblings
@@ -150,6 +157,19 @@ def object_schema(type: Any) -> dict[str, Any]:
     schema: dict[str, Any] = inline(root, ())
     del schema["title"]
     return schema | ({"$defs": recursive} if recursive else {})
+
+
+def _with_enum_type(schema: dict[str, Any]) -> dict[str, Any]:
+    """Strict gateways refuse an enum that has no `type`, and a list of types."""
+    values = schema.get("enum")
+    if not isinstance(values, list) or "type" in schema:
+        return schema
+    by_type: dict[str, list[Any]] = {}
+    for value in values:
+        by_type.setdefault(_JSON_TYPES[type(value)], []).append(value)
+    choices = [{"type": name, "enum": members} for name, members in by_type.items()]
+    rest = {key: item for key, item in schema.items() if key != "enum"}
+    return rest | (choices[0] if len(choices) == 1 else {"anyOf": choices})
 
 
 def _routine(source: Any) -> Any:

@@ -23,6 +23,7 @@ from .._agenda import Signal, Steps, Task
 from .._events import Notification, payloads
 from .._wire import is_unknown_method
 from ._activity import Activity
+from ._admission import Stored
 from ._interval import WATCHED, Interval
 from ._link import Link
 from ._mandate import Dropped, Mandate
@@ -113,6 +114,29 @@ class Tree:
 
         return self.spawn(steps())
 
+    def begin(self, *, settled: bool = True, **params: Any) -> Steps[Stored]:
+        """Wait for earlier work, which would otherwise supply the next run's answer."""
+
+        def is_clear() -> bool:
+            return self.at_rest if settled else not self.is_in_flux
+
+        if not self.link.launch.bridge:
+            yield from self.until(lambda: is_clear() or self.is_unsure)
+            return Stored()
+        while True:
+            if self.is_unsure:
+                yield from self.stop()
+            # From its reply on, the notices of earlier runs' jobs are held back. That reply also
+            # shows that the runtime lives, before a prompt is at stake.
+            stored: Stored = yield from self.create("trio/run/begin", Stored, **params)
+            if is_clear() and not self.is_unsure:
+                return stored
+            yield from self.until(lambda: is_clear() or self.is_unsure)
+
+    def authorize(self, mandate: Mandate) -> None:
+        if self.link.launch.bridge:
+            self.mandates[mandate.id] = self.link.mandates[mandate.id] = mandate
+
     def prompt(self, interval: Interval, **params: Any) -> Task[None]:
         """If it fails, `interval` has the error. If it is done at once, nothing was sent."""
 
@@ -146,6 +170,7 @@ class Tree:
         """As `end`, but it never fails: a runtime that does not confirm in time is given up."""
 
         def steps() -> Steps[None]:
+            calls = list(self.calls.values()) if cancel or release else []
             doubt = "it cannot stop an agent" if cancel and "cancel" in link.hello.missing else ""
             try:
                 yield from self._end(cancel, release, link.timeouts.grace)
@@ -155,6 +180,8 @@ class Tree:
                 doubt = f"it did not confirm a cancel ({cause})"
             if doubt and not link.error:
                 link.close(TransportClosedError(f"the runtime was stopped because {doubt}"))
+            for call in calls:  # One may have a subagent to stop.
+                yield from call
 
         link = self.link
         return self.spawn(steps())
@@ -221,6 +248,7 @@ class Tree:
                 activity.expect_nothing()
                 activity.running &= not (release or self.is_unsure)
                 self.is_unsure = False
+                self.changed.ring()
         for id in set(ended) - reply.live:
             self.mandates.pop(id, None)
             self.link.mandates.pop(id, None)

@@ -1,69 +1,14 @@
 """Typed events: their decoding, their lineage, and who gets them."""
 
-from . import _payloads as payloads
-from ._decode import DELTA, decode_event, read_data
-from ._feed import BUDGET_BYTES, Feed
-from ._notification import Notification, local_event
-from ._redact import without_secrets
-from ._router import Router
-from ._types import (
-    AssistantMessage,
-    AttemptDiscarded,
-    Compacted,
-    Event,
-    GoalChanged,
-    Healed,
-    HealRefused,
-    InboxChanged,
-    ReasoningDelta,
-    RequestEnded,
-    Retry,
-    StatusChanged,
-    SubagentFinished,
-    SubagentStarted,
-    TextDelta,
-    ToolCall,
-    ToolCallDelta,
-    ToolResult,
-    TurnEnded,
-    TurnStarted,
-    UnknownEvent,
-    Usage,
-    UserMessage,
-)
-
-__all__ = [
-    "BUDGET_BYTES",
-    "DELTA",
-    "AssistantMessage",
-    "AttemptDiscarded",
-    "Compacted",
-    "Event",
-    "Feed",
-    "GoalChanged",
-    "HealRefused",
-    "Healed",
-    "InboxChanged",
-    "Notification",
-    "ReasoningDelta",
-    "RequestEnded",
-    "Retry",
-    "Router",
-    "StatusChanged",
-    "SubagentFinished",
-    "SubagentStarted",
-    "TextDelta",
-    "ToolCall",
-    "ToolCallDelta",
-    "ToolResult",
-    "TurnEnded",
-    "TurnStarted",
-    "UnknownEvent",
-    "Usage",
-    "UserMessage",
-    "decode_event",
-    "local_event",
-    "payloads",
-    "read_data",
-    "without_secrets",
-]
+from . import payloads as payloads
+from ._decode import DELTA as DELTA
+from ._decode import ToolNames as ToolNames
+from ._decode import decode_event as decode_event
+from ._decode import read_data as read_data
+from ._feed import BUDGET_BYTES as BUDGET_BYTES
+from ._feed import Feed as Feed
+from ._notification import Notification as Notification
+from ._notification import local_event as local_event
+from ._redact import without_secrets as without_secrets
+from ._router import Router as Router
+from ._types import *  # noqa: F403

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, TypedDict
 
+from msgspec.structs import replace
+
 from ..._errors import ProtocolError
 from .._json import Frame, loads
-from . import _payloads as wire
 from . import _types as events
+from . import payloads as wire
 from ._types import Event, Usage
 
 DELTA = "assistant/chunk"
@@ -60,7 +62,8 @@ def _user_message(data: wire.Message, origin: _Origin) -> Event:
 
 def _assistant_message(data: wire.Committed, origin: _Origin) -> Event:
     blocks, usage = data.message.content, data.usage or Usage()
-    return events.AssistantMessage(_text(blocks), _text(blocks, "reasoning"), usage, **origin)
+    text, reasoning = _text(blocks), _text(blocks, "reasoning")
+    return events.AssistantMessage(text, reasoning, usage, data.interrupted, **origin)
 
 
 def _request_ended(data: wire.Spending, origin: _Origin) -> Event:
@@ -102,6 +105,13 @@ EVENT_TYPES: dict[str, _Builder] = {
     "llm/retry": (wire.Retry, _retry),
     "tool/call": (wire.ToolCall, lambda d, o: events.ToolCall(d.call_id, d.name, d.arguments, **o)),
     "tool/result": (wire.Committed, _tool_result),
+    "approval/asked": (
+        wire.Question,
+        lambda d, o: events.ApprovalAsked(d.id, d.tool_name, d.call_id, d.reason, **o),
+    ),
+    "approval/decided": (wire.Decision, lambda d, o: events.ApprovalDecided(d.id, d.outcome, **o)),
+    "step/start": (wire.Step, lambda d, o: events.StepStarted(d.turn, d.step, **o)),
+    "step/end": (wire.Step, lambda d, o: events.StepEnded(d.turn, d.step, **o)),
     "turn/start": (wire.TurnStart, lambda d, o: events.TurnStarted(d.turn, **o)),
     "turn/end": (wire.TurnEnd, _turn_ended),
     "agent/inbox/spliced": (wire.Splice, _inbox_changed),
@@ -147,3 +157,17 @@ def decode_event(session_id: str | None, type: str, frame: Frame) -> Event:
     except ProtocolError:
         pass
     return events.UnknownEvent(session_id=session_id, type=type, frame=frame)
+
+
+class ToolNames:
+    """A result's frame does not name its tool, so whoever reads events in order remembers it."""
+
+    def __init__(self) -> None:
+        self._names: dict[tuple[str | None, str], str] = {}
+
+    def add_to(self, event: Event) -> Event:
+        if type(event) is events.ToolCall:
+            self._names[event.session_id, event.call_id] = event.name
+        elif type(event) is events.ToolResult:
+            return replace(event, name=self._names.pop((event.session_id, event.call_id), ""))
+        return event

@@ -6,6 +6,7 @@ from collections import deque
 
 from ..._errors import SlowConsumerError
 from .._agenda import Agenda, Signal
+from ._decode import ToolNames
 from ._notification import Notification
 from ._types import Event
 
@@ -29,6 +30,7 @@ class Feed(Signal):
     ) -> None:
         super().__init__(agenda)
         self._budget = budget
+        self._names = ToolNames()
         self._recovers = recovers
         self._entries: deque[tuple[Notification, int]] = deque()
         self._bytes = self._largest = 0
@@ -48,7 +50,7 @@ class Feed(Signal):
             self._bytes -= size
             if size == self._largest:
                 self._largest = 0
-            return notification.decode()
+            return self._names.add_to(notification.decode())
         if self._error is not None:
             raise self._error
         return None

@@ -1,4 +1,8 @@
-"""A gateway that refuses a key often quotes it, and the runtime passes that on in its events."""
+"""A gateway that refuses a key often quotes it, and the runtime passes that on in its events.
+
+The one rule: a frame that reports a failure, whatever its type, loses the secrets in all its text.
+Other frames are left alone, since a placeholder key such as "local" would garble answers.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +11,28 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from ._decode import DELTA
 from ._notification import Notification
 
-MAY_QUOTE_A_GATEWAY = frozenset({"assistant/attempt", "llm/retry", "turn/end", DELTA})
-_MESSAGE = re.compile(rb'(?<="message":")[^"\\]*(?:\\.[^"\\]*)*')
+# A quote that is not escaped belongs to the frame's structure, so no text can pass for these.
+# The runtime's own notices to the model retell failures in prose.
+_FAILURE = re.compile(rb'(?<!\\)"(?:error"|failure"|failed"|isError":true|form":"notice")')
+_STRING = re.compile(rb'(?:"(\w+)":(?="))?"((?:[^"\\]++|\\.)*+)"(:?)')
+_NAMES = re.compile(rb"type|kind|code|method|role|status|stopReason|target|id|\w+Id")
 
 
 def without_secrets(redact: Callable[[str], str], notification: Notification) -> Notification:
-    if notification.type not in MAY_QUOTE_A_GATEWAY or b'"message":"' not in notification.frame:
+    frame = notification.frame
+    if not ((b"rror" in frame or b"ail" in frame) and _FAILURE.search(frame)):
         return notification
-    frame = _MESSAGE.sub(
-        lambda match: redact(match[0].decode(errors="replace")).encode(), notification.frame
-    )
-    return replace(notification, frame=frame)
+    whole = frame.decode(errors="replace")
+    if redact(whole) == whole:
+        return notification
+
+    def clean(string: re.Match[bytes]) -> bytes:
+        key, text, is_key = string.groups()
+        if is_key or (key and _NAMES.fullmatch(key)):
+            return string[0]
+        head = b'"%s":' % key if key else b""
+        return b'%s"%s"' % (head, redact(text.decode(errors="replace")).encode())
+
+    return replace(notification, frame=_STRING.sub(clean, frame))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypedDict
 
 from msgspec import Struct
 
+from ..._errors import ProtocolError
 from .._heal import is_healable
 from .._json import Frame, loads
 
@@ -54,6 +55,25 @@ class Event(Struct, frozen=True, gc=False, kw_only=True):
         return named.method
 
     @property
+    def seq(self) -> int | None:
+        """Its place in its session's log, or None if it is not stored."""
+        return self._stamp.seq
+
+    @property
+    def time(self) -> float | None:
+        """When it was stored, in Unix time."""
+        milliseconds = self._stamp.time
+        return None if milliseconds is None else milliseconds / 1000
+
+    @property
+    def _stamp(self) -> _Stamp:
+        try:
+            stamped: _Stamped = loads(self.frame, _Stamped)
+        except ProtocolError:
+            return _Stamp()
+        return stamped.params["event"]
+
+    @property
     def params(self) -> Any:
         return self.raw.get("params")
 
@@ -73,6 +93,19 @@ class Event(Struct, frozen=True, gc=False, kw_only=True):
 
 class _Method(Struct):
     method: str
+
+
+class _Stamp(Struct):
+    seq: int | None = None
+    time: float | None = None
+
+
+class _StampedParams(TypedDict):
+    event: _Stamp
+
+
+class _Stamped(Struct):
+    params: _StampedParams
 
 
 class UnknownEvent(Event, frozen=True):
@@ -128,11 +161,12 @@ class UserMessage(Event, frozen=True):
 
 
 class AssistantMessage(Event, frozen=True):
-    """One whole reply of the model."""
+    """One reply of the model. It is whole, unless a cancel `interrupted` it."""
 
     text: str
     reasoning: str
     usage: Usage
+    interrupted: bool = False
 
 
 class RequestEnded(Event, frozen=True):
@@ -153,11 +187,42 @@ class ToolCall(Event, frozen=True):
 
 
 class ToolResult(Event, frozen=True):
-    """What a tool call gave back to the model."""
+    """What a tool call gave back to the model. `name` is empty if the reader missed the call."""
 
     call_id: str
     text: str
     is_error: bool
+    name: str = ""
+
+
+class ApprovalAsked(Event, frozen=True):
+    """The call `call_id` of the tool `name` wants to leave the sandbox, for `reason`."""
+
+    id: str
+    name: str
+    call_id: str | None
+    reason: str
+
+
+class ApprovalDecided(Event, frozen=True):
+    """`outcome` of the approval `id`: allowed-once, rejected, cancelled or unavailable."""
+
+    id: str
+    outcome: str
+
+
+class StepStarted(Event, frozen=True):
+    """The agent is about to ask the model, and then to run the tools that it calls."""
+
+    turn: int
+    step: int
+
+
+class StepEnded(Event, frozen=True):
+    """The model has replied, and its calls have their results."""
+
+    turn: int
+    step: int
 
 
 class TurnStarted(Event, frozen=True):

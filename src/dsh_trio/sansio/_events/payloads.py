@@ -49,6 +49,7 @@ class Message(Payload):
 class Committed(Payload):
     message: Message
     usage: Usage | None = None
+    interrupted: bool = False
 
 
 class Failure(Payload):
@@ -64,6 +65,23 @@ class Reason(Payload):
 
 class TurnStart(Payload):
     turn: int
+
+
+class Step(Payload):
+    turn: int
+    step: int
+
+
+class Question(Payload):
+    id: str
+    tool_name: str
+    call_id: str | None = None
+    reason: str = ""
+
+
+class Decision(Payload):
+    id: str
+    outcome: str
 
 
 class TurnEnd(Payload):
