@@ -63,6 +63,8 @@ def added_rows(
         }
         plugin = str(_JS / "bridge/index.mjs")
         rows.append({"id": "dsh-trio-bridge", "name": plugin, "config": config})
+    else:
+        rows.append({"id": "dsh-trio-lifetime", "name": str(_JS / "bridge/lifetime.mjs")})
     if (text := options.get("system_prompt")) is not None:
         plugin = str(_PLUGINS / "system-prompt.mjs")
         rows.append({"id": "dsh-trio-system-prompt", "name": plugin, "config": {"text": text}})
