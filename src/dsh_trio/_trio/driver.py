@@ -14,9 +14,12 @@ from .pump import Pump
 
 
 class Driver(Pump):
-    def __init__(self, engine: Engine, launcher: Launcher, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, engine: Engine, launcher: Launcher, nursery: trio.Nursery, tracer: Any
+    ) -> None:
         super().__init__(engine, nursery)
         self.engine = engine
+        self.tracer = tracer
         self.pid: int | None = None
         self._launcher = launcher
         self._nursery = nursery

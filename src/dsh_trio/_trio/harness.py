@@ -162,7 +162,10 @@ async def serve(
     kind: type[P], size: int, settings: Settings, launcher: Launcher
 ) -> AsyncIterator[P]:
     async with open_background() as nursery:
-        drivers = [Driver(Engine(**settings.engine), launcher, nursery) for _ in range(size)]
+        drivers = [
+            Driver(Engine(**settings.engine), launcher, nursery, settings.tracer)
+            for _ in range(size)
+        ]
         try:
             pool = kind(drivers, launcher)
             await trio.lowlevel.checkpoint()

@@ -30,6 +30,7 @@ class HarnessOptions(LaunchOptions, AgentOptions, total=False):
     shutdown_grace: float | None
     lazy: bool | None
     connect: Callable[[], Awaitable[trio.abc.Stream]] | None
+    tracer_provider: object
 
 
 class Settings:
@@ -45,6 +46,11 @@ class Settings:
             raise TypeError(f"connect must be a function, not {type(self.connect).__name__}")
         agent = {name: rest.pop(name) for name in _NEED_THE_CORE if name in rest}
         heal = rest.pop("heal", None)
+        self.tracer = None
+        if (tracer_provider := rest.pop("tracer_provider", None)) is not None:
+            from .._tracing import tracer_of
+
+            self.tracer = tracer_of(tracer_provider)
         check_options(rest, also_known=HarnessOptions.__optional_keys__)
         if self.connect:
             _refuse_what_shapes_a_process(rest)
