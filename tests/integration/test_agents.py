@@ -11,7 +11,7 @@ import dsh_trio
 from dsh_trio import Budget, Subagent, open_harness, open_pool
 from dsh_trio.sansio._agent import _forest
 from dsh_trio.testing import Call, HttpError, Reply
-from tests.support import Sleeper, bash, echo, eventually, is_alive, subagent
+from tests.support import Sleeper, bash, echo, eventually, held, is_alive, subagent, wait_for
 
 BUILT_IN = ["read", "grep", "glob", "edit", "bash", "todo_write"]
 ROUTES = [("deepseek-official", "deepseek-v4-flash"), ("deepseek-official", "deepseek-v4-pro")]
@@ -180,13 +180,28 @@ async def test_a_key_that_a_gateway_quotes_is_in_no_event_or_history(gateway, op
     async with open_harness(**options | {"api_key": key}) as harness:
         session = harness.session()
         await session.run("words " * 5000)
-        with pytest.raises(dsh_trio.HarnessError):
+        with pytest.raises(dsh_trio.HarnessError, match=r"bad key \[redacted\]"):
             await session.compact()
         with pytest.raises(dsh_trio.TurnError, match=r"bad key \[redacted\]") as caught:
             await session.run("Go.")
         events = [*caught.value.result.notifications, *await session.history()]
     assert not [event for event in events if key.encode() in event.frame]
     assert "compaction/end" in {event.type for event in events if b"[redacted]" in event.frame}
+
+
+async def test_a_compaction_can_be_cancelled_and_repeated(gateway, options):
+    gateway.script = ["Noted.", held(), "The summary.", "Next."]
+    async with open_harness(**options) as harness:
+        session = harness.session()
+        await session.run("words " * 5000)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(session.compact)
+            stopped = await gateway.wait_for_request(2)
+            nursery.cancel_scope.cancel()
+        await wait_for(stopped.disconnected)
+        assert await session.compact()
+        await session.run("Go on.")
+    assert "The summary." in "".join(gateway.requests[-1].user_texts)
 
 
 async def test_a_crash_needs_no_pidfd(gateway, options, monkeypatch):

@@ -76,7 +76,7 @@ export class Runs {
     if (agent.status !== 'idle') throw new Error('a session cannot be compacted during a turn')
     this.#turns.assign(this.#turns.of(agent), run)
     const compact = async () => {
-      const result = await compaction.compactNow(agent, new AbortController().signal)
+      const result = await compaction.compactNow(agent, new AbortController().signal).catch(explain)
       await this.#sessions.save(agent)
       return { compacted: result !== null }
     }
@@ -165,4 +165,9 @@ export class Runs {
     if (ids.length) stopping.push(drainOf(subagents)?.call(subagents, agent, ids))
     return Promise.allSettled(stopping)
   }
+}
+
+/** The runtime words every failed summary alike, and keeps the real cause inside. */
+function explain(error) {
+  throw error.cause?.message ? new Error(`the compaction failed: ${error.cause.message}`) : error
 }

@@ -93,7 +93,9 @@ class Life:
             error = LaunchError(f"the runtime did not start: {problem}", link.stderr)
             raise error from handshake.error
         check_options(link, options, [name for name in options.named if name not in BASE_CHECKS])
-        if link.launch.bridge and "permissionMode" in link.launch.expected:
+        if link.launch.bridge and (
+            options.permission_mode or "permissionMode" in link.launch.expected
+        ):
             require(link, "permission_mode=")
         if self._heal_rules():
             link.need_bridge("heal=")

@@ -56,7 +56,7 @@ class Options:
         return both
 
     def for_subagent(self, name: str) -> Options:
-        """These are the parent's, with its route and its mode filled in."""
+        # These are the parent's, with its route and its mode filled in.
         own = self.subagents[name].options
         # A subagent's own budget is counted apart, inside its parent's.
         inherited = replace(self, subagents={}, budget=None, cwd=None)
