@@ -1,6 +1,6 @@
 """Plants one bug at a time in a copy of the core, and reports whether the properties catch it.
 
-`python -m tools.mutants [words]` prints the table in spec/invariants.md, and fails on a survivor.
+`python -m tools.mutants [words]` prints which test catches each, and fails on a survivor.
 """
 # ruff: noqa: E501
 

@@ -11,8 +11,6 @@ from dsh_trio.testing import Call, Reply
 from tools import api_reference, doc_programs
 
 PROGRAMS = doc_programs.programs()
-# For the README's programs, where it has no output block of its own.
-README_OUTPUT = {"readme_1": "All done.\n", "readme_2": "120 bolts.\nHealed replies: 1\n"}
 
 
 def obliging_model(request):
@@ -38,7 +36,7 @@ def test_program(name, gateway, workspace, monkeypatch):
     done = subprocess.run(argv, cwd=workspace, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
-    wanted = "...passed..." if is_test else output or README_OUTPUT.get(name, "")
+    wanted = "...passed..." if is_test else output
     if not doctest.OutputChecker().check_output(wanted, done.stdout, doctest.ELLIPSIS):
         assert done.stdout == wanted, "see CONTRIBUTING.md for how a page gives a program's output"
 
