@@ -27,6 +27,7 @@ def lint(session):
     session.install("-e", ".[testing]", *group("lint"))
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
+    session.run("lint-imports", "--no-cache")
     session.run("mypy")
     programs = session.create_tmp()
     session.run("python", "tools/doc_programs.py", programs)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ._errors import ToolError as ToolError
     from ._errors import TransportClosedError as TransportClosedError
     from ._errors import UnsupportedError as UnsupportedError
+    from ._heal_file import read_heal_rules as read_heal_rules
     from ._image import image as image
     from ._options import AgentOptions as AgentOptions
     from ._options import Budget as Budget
@@ -83,6 +84,7 @@ else:
                 "RequestTimeoutError RuntimeResolveError SessionBusyError SessionNotFoundError "
                 "SlowConsumerError ToolError TransportClosedError UnsupportedError"
             ),
+            "._heal_file": "read_heal_rules",
             "._image": "image",
             "._options": "AgentOptions Budget Subagent",
             "._trio.client": "Client Subscription open_client",

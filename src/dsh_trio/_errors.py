@@ -32,10 +32,14 @@ class SessionBusyError(JsonRpcError):
 
 
 class ArgumentError(JsonRpcError, ValueError):
-    """An argument does not fit this runtime or session, such as a tool name that it lacks."""
+    """An argument does not fit this runtime or session, such as a tool name that it lacks.
 
-    def __init__(self, message: str) -> None:
+    `option` is the agent option to change, such as `provider`, if that is known.
+    """
+
+    def __init__(self, message: str, option: str | None = None) -> None:
         super().__init__(-32602, message)
+        self.option = option
 
 
 class RequestTimeoutError(HarnessError, TimeoutError):

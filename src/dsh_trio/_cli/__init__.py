@@ -20,8 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     _prepare_streams()
     atexit.register(gc.freeze)  # Collecting at exit would only add 20 ms.
 
+    from dsh_trio import HarnessError
     from dsh_trio._cli._screen import complain
-    from dsh_trio._errors import HarnessError
 
     try:
         exit_code: int = importlib.import_module(f"{__name__}.{args.command}").main(args)

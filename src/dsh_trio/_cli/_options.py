@@ -189,4 +189,4 @@ def apply_heal_flags(args: argparse.Namespace, pool: Pool) -> None:
 
 def hide_sandbox_warning() -> None:
     """For commands in which no shell runs, so that the sandbox needs no backend."""
-    logging.getLogger("dsh_trio").addFilter(lambda record: "sandbox" not in record.getMessage())
+    logging.getLogger("dsh_trio.sandbox").setLevel(logging.ERROR)

@@ -6,9 +6,17 @@ from typing import Any, Literal
 
 import msgspec
 
-from dsh_trio import HarnessError, TransportClosedError, TurnError
-from dsh_trio.sansio._agent._result import RunResult
-from dsh_trio.sansio._events import AssistantMessage, Compacted, Event, Healed, Usage
+from dsh_trio import (
+    AssistantMessage,
+    Compacted,
+    Event,
+    HarnessError,
+    Healed,
+    RunResult,
+    TransportClosedError,
+    TurnError,
+    Usage,
+)
 
 Status = Literal["ok", "truncated", "failed", "timeout", "interrupted"]
 
@@ -43,7 +51,7 @@ class Outcome:
     def failed(self, error: HarnessError | ValueError) -> None:
         code = "RUNTIME_LOST" if isinstance(error, TransportClosedError) else "ERROR"
         code = error.code if isinstance(error, TurnError) else code
-        message = str(error).removeprefix(f"{code}: ")
+        message = error.message if isinstance(error, TurnError) else str(error)
         if isinstance(error, TurnError) and (rule := error.suggested_rule):
             self.helpful_trust = rule.trust
             message += (

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import msgspec
 
 from dsh_trio._cli._kept import KeptFile
-from dsh_trio.sansio._agent._prompt import content_blocks
+from dsh_trio.sansio import content_blocks
 
 _MAX_PROBLEMS = 10
 _MAX_LINE_CHARACTERS = 256 << 20

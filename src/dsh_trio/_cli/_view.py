@@ -9,40 +9,54 @@ from typing import Any
 
 import msgspec
 
+from dsh_trio import (
+    AssistantMessage,
+    AttemptDiscarded,
+    Compacted,
+    Event,
+    Healed,
+    Retry,
+    SubagentFinished,
+    SubagentStarted,
+    TextDelta,
+    ToolCall,
+    ToolResult,
+    TurnStarted,
+    UnknownEvent,
+)
 from dsh_trio._cli._screen import CodeStripper, Style, json_line, note, one_line
-from dsh_trio.sansio import _events as events
 
 _MAIN_ARGUMENTS = ("command", "file_path", "pattern", "path", "url", "query", "description")
 
 
-def describe(event: events.Event) -> tuple[str, Style] | None:
+def describe(event: Event) -> tuple[str, Style] | None:
     """One line on what the agent does, for the events that people care about."""
     match event:
-        case events.ToolCall():
+        case ToolCall():
             return f"[tool] {one_line(f'{event.name} {_gist(event.arguments)}')}", "dim"
-        case events.ToolResult(is_error=True):
+        case ToolResult(is_error=True):
             return f"[tool failed] {one_line(event.text, 200)}", "warn"
-        case events.SubagentStarted():
+        case SubagentStarted():
             return f"[subagent started] {event.session_id}", "dim"
-        case events.SubagentFinished():
+        case SubagentFinished():
             return f"[subagent finished: {event.status}] {one_line(event.text)}", "dim"
-        case events.Retry():
+        case Retry():
             cause = one_line(f"{event.code}: {event.message}", 200)
             return f"[retry {event.attempt} in {event.delay:.1f} s] {cause}", "warn"
-        case events.Healed():
+        case Healed():
             route = one_line(f"{event.provider}/{event.model}")
             return (
                 f"[healed] {route}: {', '.join(event.repairs)}; evidence: {event.evidence}",
                 "good",
             )
-        case events.Compacted():
+        case Compacted():
             return "[compacted] older history was summarised", "dim"
     return None
 
 
-def event_record(event: events.Event) -> dict[str, Any]:
+def event_record(event: Event) -> dict[str, Any]:
     """An event as JSON: its class's name in snake case, and its fields."""
-    if isinstance(event, events.UnknownEvent):
+    if isinstance(event, UnknownEvent):
         fields = {"name": event.type, "data": event.data}
     else:
         fields = msgspec.structs.asdict(event)
@@ -59,7 +73,7 @@ class View:
     def __init__(self, root: str) -> None:
         self._root = root
 
-    def show(self, event: events.Event) -> None:
+    def show(self, event: Event) -> None:
         if described := describe(event):
             self.end_line()
             text, style = described
@@ -82,15 +96,15 @@ class LiveView(View):
         self._mid_line = False
         self._uncommitted = False
 
-    def show(self, event: events.Event) -> None:
+    def show(self, event: Event) -> None:
         match event if event.session_id == self._root else None:
-            case events.TextDelta(text=text):
+            case TextDelta(text=text):
                 self._uncommitted = True
                 self._write(self._stripper.feed(text))
-            case events.AssistantMessage():
+            case AssistantMessage():
                 self._uncommitted = False
                 self.end_line()
-            case events.AttemptDiscarded() if self._uncommitted:
+            case AttemptDiscarded() if self._uncommitted:
                 self._uncommitted = False
                 self.end_line()
                 note("[discarded] the reply above did not complete", "warn")
@@ -115,11 +129,11 @@ class AnswerView(View):
         super().__init__(root)
         self._latest = ""
 
-    def show(self, event: events.Event) -> None:
-        supersedes = events.AssistantMessage | events.ToolCall | events.TurnStarted
+    def show(self, event: Event) -> None:
+        supersedes = AssistantMessage | ToolCall | TurnStarted
         if event.session_id == self._root and isinstance(event, supersedes):
             self._set_aside()
-            if isinstance(event, events.AssistantMessage):
+            if isinstance(event, AssistantMessage):
                 self._latest = event.text
         super().show(event)
 
@@ -137,8 +151,8 @@ class AnswerView(View):
 
 
 class JsonView(View):
-    def show(self, event: events.Event) -> None:
-        if not isinstance(event, events.UnknownEvent):
+    def show(self, event: Event) -> None:
+        if not isinstance(event, UnknownEvent):
             print(json_line(event_record(event)), end="", flush=True)
 
     def finish(self, record: dict[str, Any]) -> None:

@@ -16,12 +16,12 @@ from dsh_trio import (
     JsonRpcError,
     RuntimeResolveError,
     open_harness,
+    read_heal_rules,
 )
 from dsh_trio._cli import _options
 from dsh_trio._cli._exit import FAILED, OK
 from dsh_trio._cli._losses import Losses, Route
 from dsh_trio._cli._screen import counted, local_time, one_line, say
-from dsh_trio._heal_file import RuleFile
 from dsh_trio.launch import LaunchOptions, prepare, resolve_runtime
 
 _TRUST_NOTE = """\
@@ -40,7 +40,7 @@ class _Report:
 
 
 def main(args: argparse.Namespace) -> int:
-    rules = RuleFile(args.heal_rules)() if args.heal_rules else ()
+    rules = read_heal_rules(args.heal_rules) if args.heal_rules else ()
     options, report = _options.launch_options(args), _Report()
     _options.hide_sandbox_warning()  # It gets a line of its own.
     has_runtime = _check_runtime(report, options)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from dsh_trio._plugin._install import Profile
+from dsh_trio._plugin import Profile
 
 _RESTART = "Restart the runtime once if it is running."
 

@@ -12,18 +12,17 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from dsh_trio import open_harness
+from dsh_trio import HarnessError, SessionNotFoundError, open_harness
 from dsh_trio._cli import _exit
 from dsh_trio._cli._approve import Approver
 from dsh_trio._cli._options import UNSANDBOXED, agent_options, apply_heal_flags, missing_key
 from dsh_trio._cli._screen import complain, note
-from dsh_trio._errors import HarnessError, SessionNotFoundError
 from dsh_trio.launch import DEFAULT_PROVIDER, LaunchOptions
 
 if TYPE_CHECKING:
     from dsh_trio import Harness
     from dsh_trio._cli._outcome import Outcome
-    from dsh_trio.sansio._agent._prompt import Prompt
+    from dsh_trio.sansio import Prompt
 
 _MAX_STDIN_BYTES = 256 << 20
 _EXIT_CODES = {

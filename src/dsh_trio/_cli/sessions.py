@@ -7,13 +7,19 @@ import argparse
 import msgspec
 import trio
 
-from dsh_trio import Harness, open_harness
+from dsh_trio import (
+    AssistantMessage,
+    Event,
+    Harness,
+    JsonRpcError,
+    TurnEnded,
+    UserMessage,
+    open_harness,
+)
 from dsh_trio._cli._exit import OK
 from dsh_trio._cli._options import hide_sandbox_warning, launch_options
 from dsh_trio._cli._screen import json_line, local_time, note, one_line, say
 from dsh_trio._cli._view import describe, event_record
-from dsh_trio._errors import JsonRpcError
-from dsh_trio.sansio._events import AssistantMessage, Event, TurnEnded, UserMessage
 
 
 def main(args: argparse.Namespace) -> int:

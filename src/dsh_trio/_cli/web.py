@@ -5,7 +5,7 @@ import os
 from typing import NoReturn
 
 from dsh_trio._cli._options import KEY_VARIABLE, key_in_dotenv
-from dsh_trio._plugin._install import Profile, load_profile
+from dsh_trio._plugin import Profile, load_profile
 from dsh_trio.launch import prepare
 
 

@@ -6,7 +6,8 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..sansio._heal import HealRule, RuleError, check_keys, parse_rules, read_switch
+from ..sansio import HealRule
+from ..sansio.rules import RuleError, check_keys, parse_rules, read_switch
 from ._yaml import Lines
 
 ROW_ID = "missing-stop-heal"

@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from ..sansio._heal import HealRule, review_rules
+from ..sansio import HealRule
+from ..sansio.rules import review_rules
 from ._config import ROW_ID, Config, Source, read_config
 from ._yaml import load_yaml
 
@@ -66,6 +67,11 @@ class RuleFile:
         notes = review_rules(dict(enumerate(config.rules, 1)), self._catalog)
         for remark in (*config.ignored, *notes):
             self._on_error(f"heal rules in {self.path}: {remark}")
+
+
+def read_heal_rules(path: str | os.PathLike[str]) -> tuple[HealRule, ...]:
+    """The rules that a YAML file holds now. Raises ValueError if it is missing or bad."""
+    return RuleFile(path)()
 
 
 def _load(source: bytes) -> Config:

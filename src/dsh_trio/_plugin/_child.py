@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from ..sansio import Connection, HealService, Notification, Request
-from ..sansio._heal import review_rules
+from ..sansio.rules import review_rules
 from ._settings import Settings
 
 

@@ -12,8 +12,7 @@ from typing import Any
 
 from .._errors import HarnessError, LaunchError
 from .._heal_file import PACKAGE
-from ..launch import Launch, check_options, prepare
-from ..launch._folders import choose_home
+from ..launch import Launch, check_options, choose_home, prepare
 from ._bundle import bundle_files
 
 _LOCK_WAIT_SECONDS = 5

@@ -5,9 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from .._heal_file import Config, ConfigError, Source, load_yaml, read_config
-from ..sansio._heal import (
+from ..sansio import HealRule
+from ..sansio.rules import (
     Catalog,
-    HealRule,
     Note,
     RuleError,
     is_covered,

@@ -76,7 +76,7 @@ class Launcher:
         if self._launch and (
             problem := await trio.to_thread.run_sync(self._launch.sandbox_problem)
         ):
-            warn_once(problem)
+            warn_once(problem, "dsh_trio.sandbox")
 
     async def aclose(self) -> None:
         with trio.CancelScope(shield=True):
@@ -96,5 +96,5 @@ class Launcher:
 
 
 @cache
-def warn_once(message: str) -> None:
-    logging.getLogger("dsh_trio").warning("%s", message)
+def warn_once(message: str, logger: str = "dsh_trio") -> None:
+    logging.getLogger(logger).warning("%s", message)

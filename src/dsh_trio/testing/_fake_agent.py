@@ -6,17 +6,23 @@ import time
 import uuid
 from dataclasses import dataclass, field
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import trio
 
 from ..launch import DEFAULT_PROVIDER
-from ._fake_model import FakeRequest, Json, check_content, guard, play, playable, text_block
+from ._fake_model import (
+    FakeRequest,
+    Json,
+    Scripted,
+    check_content,
+    guard,
+    play,
+    playable,
+    text_block,
+)
 from ._fake_tools import BUILT_IN, NEED_A_STAND_IN, ask, run_calls, tool_result
-from ._fake_work import PAUSE, Aborted, Failure, Work, sleep
-
-if TYPE_CHECKING:
-    from ._fake_server import Server
+from ._fake_work import PAUSE, Aborted, Failure, Scheduler, Work, sleep
 
 _RETRIED = ("EMPTY_RESPONSE", "RATE_LIMIT", "SERVER")
 _BACKOFF = (0.5, 1, 2, 4, 8)
@@ -59,9 +65,27 @@ class Stored:
             self.append("turn/end", {"turn": self.turn, "reason": {"kind": "interrupted"}})
 
 
+class Host(Protocol):
+    """What an agent needs of the server that it lives in."""
+
+    scheduler: Scheduler
+    model: str
+    defaults: Json
+    is_bridged: bool
+
+    @property
+    def fake(self) -> Scripted: ...
+    def notify(self, method: str, params: Json) -> None: ...
+    def call(self, agent: Agent, kind: str, call: Json, answer: Json, **extra: str) -> None: ...
+    def abort_calls(self, agent: Agent) -> None: ...
+    def create(self, id: str, cwd: str, parent: Agent | None = None) -> Agent: ...
+    def release(self, agent: Agent) -> None: ...
+
+
 class Agent:
-    def __init__(self, server: Server, stored: Stored, parent: Agent | None = None) -> None:
+    def __init__(self, server: Host, stored: Stored, parent: Agent | None = None) -> None:
         self.server = server
+        self.fake = server.fake
         self.stored = stored
         self.id = stored.id
         self.parent = parent
@@ -82,7 +106,7 @@ class Agent:
         if "builtinTools" in self.run:
             return frozenset(self.run["builtinTools"])
         useless = NEED_A_STAND_IN if self.server.is_bridged else {"web_search"}
-        return BUILT_IN - (useless - self.server.fake.builtins.keys())
+        return BUILT_IN - (useless - self.fake.builtins.keys())
 
     @property
     def model(self) -> str:
@@ -91,6 +115,20 @@ class Agent:
     @property
     def tools(self) -> list[Json]:
         return [tool for tool in self.run["tools"] if not (self.parent and tool.get("rootOnly"))]
+
+    @property
+    def mode(self) -> str:
+        return self.stored.mode
+
+    @property
+    def unanswered_calls(self) -> list[str]:
+        return self.stored.unanswered_calls
+
+    def call(self, kind: str, call: Json, answer: Json, **extra: str) -> None:
+        self.server.call(self, kind, call, answer, **extra)
+
+    def abort_calls(self) -> None:
+        self.server.abort_calls(self)
 
     def emit(self, type: str, data: Json) -> None:
         event = self.stored.append(type, data)
@@ -158,7 +196,7 @@ class Agent:
             except Failure as failure:
                 reason = {"kind": "error", "error": failure.wire}
             except NotImplementedError as error:
-                self.server.fake._note_failure(fault := error)
+                self.fake._note_failure(fault := error)
                 reason = {"kind": "error", "error": {"code": "NOT_MODELLED", "message": str(error)}}
             stored.in_turn = False
             self.emit("turn/end", {"turn": stored.turn, "reason": reason})
@@ -187,7 +225,7 @@ class Agent:
                 calls, is_cut = yield from self._ask_with_retries()
                 concluded = (yield from run_calls(self, calls)) if calls else True
             except (Aborted, Failure):
-                self.server.abort_calls(self)
+                self.abort_calls()
                 self.emit("step/end", place)
                 raise
             self.emit("step/end", place)
@@ -225,13 +263,13 @@ class Agent:
         request = FakeRequest(self.id, self.model, system, tools, self.stored.events)
         started = trio.current_time()
         try:
-            reply = playable(server.fake._answer(request))
+            reply = playable(self.fake._answer(request))
         except Failure:
             self._report_usage(started)
             raise
         content: list[Json] = []
         try:
-            yield from play(reply, request, len(server.fake.requests), content, self._stream)
+            yield from play(reply, request, len(self.fake.requests), content, self._stream)
         except GeneratorExit:
             request.disconnected.set()
             raise

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import trio
 
@@ -40,6 +40,17 @@ class FakeRequest(ModelRequest):
         if self._system is None:
             raise not_modelled("the runtime's own system prompt")
         return self._system
+
+
+class Scripted(Protocol):
+    """What agents need of the FakeRuntime: its script and its stand-ins."""
+
+    requests: list[ModelRequest]
+    builtins: dict[str, Callable[[Json], str]]
+
+    def _answer(self, request: ModelRequest) -> Reply | HttpError | RawStream: ...
+    def _stand_in(self, name: str, arguments: Json) -> Json: ...
+    def _note_failure(self, error: BaseException) -> None: ...
 
 
 def not_modelled(what: str) -> NotImplementedError:

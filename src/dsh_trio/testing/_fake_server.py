@@ -5,20 +5,16 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import trio
 
 from ..launch import DEFAULT_PROVIDER
 from ._dialects import encode_json
 from ._fake_agent import NEXT_STEP, NEXT_TURN, Agent, Stored
-from ._fake_model import Json, not_modelled
+from ._fake_model import Json, Scripted, not_modelled
 from ._fake_tools import BUILT_IN
 from ._fake_work import Scheduler, Wait, Work
-
-if TYPE_CHECKING:
-    from ._fake import FakeRuntime
-
 
 _MODELS = ("deepseek-v4-flash", "deepseek-v4-pro", "deepseek-flash")
 
@@ -27,10 +23,17 @@ class _Refusal(Exception):
     """Becomes an error reply."""
 
 
+class Owner(Scripted, Protocol):
+    """What the servers of one FakeRuntime share."""
+
+    _store: dict[str, Stored]
+    _servers: set[Server]
+
+
 class Server(trio.abc.Stream):
     """The client's end of the stream. The agents work while it is being read."""
 
-    def __init__(self, fake: FakeRuntime) -> None:
+    def __init__(self, fake: Owner) -> None:
         self.fake = fake
         self.scheduler = Scheduler()
         self.agents: dict[str, Agent] = {}

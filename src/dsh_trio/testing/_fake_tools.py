@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import json
 import uuid
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from ._fake_model import Json, not_modelled, text_block
+from ._fake_model import Json, Scripted, not_modelled, text_block
 from ._fake_work import Aborted, Wait, Work
-
-if TYPE_CHECKING:
-    from ._fake_agent import Agent
 
 BUILT_IN = frozenset(
     "bash create_goal edit exit_plan_mode get_goal glob grep interrupt_agent job_kill job_list "  # noqa: SIM905
@@ -22,15 +19,37 @@ NEED_A_STAND_IN = {"exit_plan_mode", "read_image", "skill", "web_search"}
 _MAX_PARALLEL = 10
 
 
+class Caller(Protocol):
+    """What tool calls need of the agent that makes them."""
+
+    fake: Scripted
+    run: Json
+
+    @property
+    def unanswered_calls(self) -> list[str]: ...
+    @property
+    def mode(self) -> str: ...
+    @property
+    def parent(self) -> object: ...
+    @property
+    def tools(self) -> list[Json]: ...
+    @property
+    def builtin_tools(self) -> frozenset[str]: ...
+    def emit(self, type: str, data: Json) -> None: ...
+    def spawn(self, prompt: str) -> str: ...
+    def call(self, kind: str, call: Json, answer: Json, **extra: str) -> None: ...
+    def abort_calls(self) -> None: ...
+
+
 def tool_result(call_id: str, outcome: Json) -> Json:
     ok, content = outcome["ok"], [text_block(_as_text(outcome))]
     source = {"kind": "tool", "callId": call_id}
     return {"message": {"role": "tool", "source": source, "content": content, "isError": not ok}}
 
 
-def run_calls(agent: Agent, calls: list[Json]) -> Work[bool]:
+def run_calls(agent: Caller, calls: list[Json]) -> Work[bool]:
     """Run the calls, report them in the model's order, and tell whether one ends the turn."""
-    agent.stored.unanswered_calls = [call["id"] for call in calls]
+    agent.unanswered_calls[:] = [call["id"] for call in calls]
     shared = {t["name"] for t in agent.tools if not t.get("rootOnly")}
     shared.add("subagent")
     waiting, concluded = list(calls), False
@@ -46,7 +65,7 @@ def run_calls(agent: Agent, calls: list[Json]) -> Work[bool]:
 
     def report() -> bool:
         outcome = started.pop(0) or {"ok": False, "text": "the call was cancelled"}
-        call_id = agent.stored.unanswered_calls.pop(0)
+        call_id = agent.unanswered_calls.pop(0)
         agent.emit("tool/result", tool_result(call_id, outcome))
         return bool(outcome.get("concludes"))
 
@@ -68,7 +87,7 @@ def run_calls(agent: Agent, calls: list[Json]) -> Work[bool]:
                 yield from drain(0)
         yield from drain(0)
     except (Aborted, NotImplementedError):
-        agent.server.abort_calls(agent)
+        agent.abort_calls()
         while started or waiting:
             if not started:
                 announce()
@@ -77,23 +96,23 @@ def run_calls(agent: Agent, calls: list[Json]) -> Work[bool]:
     return concluded
 
 
-def _start(agent: Agent, call: Json, outcome: Json) -> Work[None]:
-    server, name, arguments = agent.server, call["name"], json.loads(call["arguments"])
+def _start(agent: Caller, call: Json, outcome: Json) -> Work[None]:
+    name, arguments = call["name"], json.loads(call["arguments"])
     if "before_tool" in agent.run["hooks"]:
         verdict = yield from ask(agent, "before_tool", call)
         if not verdict["ok"]:
             outcome.update(ok=False, text=verdict["text"])
             return
     if any(tool["name"] == name for tool in agent.tools):
-        server.call(agent, "tool", call, outcome)
+        agent.call("tool", call, outcome)
     elif name not in agent.builtin_tools:
         outcome.update(ok=False, text=f'unknown tool "{name}"')
-    elif name in server.fake.builtins:
-        is_confined = agent.stored.mode == "read-only" and "sandbox_permissions" not in arguments
+    elif name in agent.fake.builtins:
+        is_confined = agent.mode == "read-only" and "sandbox_permissions" not in arguments
         if is_confined and name in ("write", "edit"):
             outcome.update(ok=False, text="the sandbox is read-only")
         elif (yield from _is_approved(agent, call, arguments)):
-            outcome.update(server.fake._stand_in(name, arguments))
+            outcome.update(agent.fake._stand_in(name, arguments))
         else:
             outcome.update(ok=False, text="the escalation was rejected")
     elif name == "subagent":
@@ -109,7 +128,7 @@ def _start(agent: Agent, call: Json, outcome: Json) -> Work[None]:
         raise not_modelled(f"the built-in tool {name!r} unless builtins= has a stand-in for it")
 
 
-def _reviewed(agent: Agent, call: Json, outcome: Json) -> Work[Json]:
+def _reviewed(agent: Caller, call: Json, outcome: Json) -> Work[Json]:
     if outcome.get("content"):
         raise not_modelled("images from tools")
     if "after_tool" not in agent.run["hooks"]:
@@ -125,12 +144,12 @@ def _as_text(outcome: Json) -> str:
     return str(outcome.get("shown", prefix + outcome["text"]))
 
 
-def _is_approved(agent: Agent, call: Json, arguments: Json) -> Work[bool]:
+def _is_approved(agent: Caller, call: Json, arguments: Json) -> Work[bool]:
     if (mode := arguments.get("sandbox_permissions")) is None:
         return True
     if mode != "danger-full-access" or not arguments.get("justification"):
         raise not_modelled("an escalation other than to danger-full-access, with a justification")
-    if agent.stored.mode == mode:
+    if agent.mode == mode:
         return True
     reason = f"escalate sandbox to {mode}: {arguments['justification']}"
     question = {"id": str(uuid.uuid4()), "toolName": call["name"], "callId": call["id"]}
@@ -143,8 +162,8 @@ def _is_approved(agent: Agent, call: Json, arguments: Json) -> Work[bool]:
     return outcome == "allowed-once"
 
 
-def ask(agent: Agent, kind: str, call: Json, **extra: str) -> Work[Json]:
+def ask(agent: Caller, kind: str, call: Json, **extra: str) -> Work[Json]:
     answer: Json = {}
-    agent.server.call(agent, kind, call, answer, **extra)
+    agent.call(kind, call, answer, **extra)
     yield Wait(lambda: answer)
     return answer

@@ -46,9 +46,9 @@ def check_options(link: Link, options: Options, asked: Iterable[str]) -> None:
     if not link.launch.bridge:
         return
     if options.provider:
-        _check_listed("provider", options.provider, hello.providers)
+        _check_listed("provider", "provider", options.provider, hello.providers)
     for name in sorted(frozenset().union(*options.builtin_tools)):
-        _check_listed("built-in tool", name, hello.tools)
+        _check_listed("builtin_tools", "built-in tool", name, hello.tools)
     offered = hello.tools if options.offered_builtins is None else options.offered_builtins
     if taken := {*options.tools, *options.subagents}.intersection(offered):
         raise ArgumentError(f'the agent already has a tool named "{min(taken)}"')
@@ -70,7 +70,8 @@ def resolve(link: Link, options: Options, stored: Stored, session_id: str) -> Op
     else:
         raise ArgumentError(
             f"session {session_id!r} has run on the provider {provider!r}; to go on there, or to "
-            f"send its history to {default.get('provider')!r}, name the provider"
+            f"send its history to {default.get('provider')!r}, name the provider",
+            "provider",
         )
     _check_model(link, provider, model)
     mode = options.permission_mode or link.launch.expected.get("permissionMode")
@@ -102,9 +103,10 @@ def _models(link: Link, provider: str | None) -> dict[str, bool]:
 
 def _check_model(link: Link, provider: str | None, model: str | None) -> None:
     if model and provider != _NATIVE and (listed := _models(link, provider)):
-        _check_listed(f"model of {provider!r}", model, listed)
+        _check_listed("model", f"model of {provider!r}", model, listed)
 
 
-def _check_listed(what: str, name: str, valid: Collection[str]) -> None:
+def _check_listed(option: str, what: str, name: str, valid: Collection[str]) -> None:
     if name not in valid:
-        raise ArgumentError(f"no {what} is named {name!r}; there are: {', '.join(sorted(valid))}")
+        choices = ", ".join(sorted(valid))
+        raise ArgumentError(f"no {what} is named {name!r}; there are: {choices}", option)

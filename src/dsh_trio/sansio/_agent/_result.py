@@ -65,6 +65,11 @@ class TurnError(HarnessError):
         self.code = code
         self.result = result
 
+    @property
+    def message(self) -> str:
+        """What went wrong, without the code in front."""
+        return str(self).removeprefix(f"{self.code}: ")
+
 
 class Failure(Exception):
     """Becomes a TurnError once the agent has stopped, and the partial result is final."""
