@@ -8,7 +8,8 @@ from typing import get_args
 import pytest
 
 from dsh_trio._cli import _options, _parser, main
-from dsh_trio.launch._options import Api, Instructions, PermissionMode
+from dsh_trio._options import PermissionMode
+from dsh_trio.launch._options import Api, Instructions
 from dsh_trio.sansio._heal._verdict import TRUST_LEVELS
 
 THIRD_PARTY = ["--api", "openai-completions", "--base-url", "http://127.0.0.1:1", "--model", "m"]
