@@ -1,8 +1,7 @@
 """The Trio SDK for DeepSeek Harness. Start with `open_harness`."""
 
 from ._lazy import lazy_exports
-
-__version__ = "0.2.0"
+from ._version import __version__ as __version__
 
 TYPE_CHECKING = False  # Importing `typing` would slow every command down.
 

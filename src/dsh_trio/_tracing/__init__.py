@@ -9,7 +9,7 @@ except ModuleNotFoundError as error:
         "tracer_provider= needs OpenTelemetry: pip install 'dsh-trio[otel]'", name=error.name
     ) from error
 
-from .. import __version__
+from .._version import __version__
 
 __all__ = ["tracer_of"]
 
