@@ -10,10 +10,11 @@ except ModuleNotFoundError as error:
     ) from error
 
 from .._version import __version__
+from ._run import RunTrace
 
-__all__ = ["tracer_of"]
+__all__ = ["RunTrace", "tracer_of"]
 
-_CONVENTIONS = "https://opentelemetry.io/schemas/1.41.1"
+_CONVENTIONS = "https://opentelemetry.io/schemas/1.41.0"
 
 
 def tracer_of(provider: object) -> Tracer:

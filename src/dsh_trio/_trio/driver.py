@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import trio
@@ -24,6 +25,11 @@ class Driver(Pump):
         self._launcher = launcher
         self._nursery = nursery
         self._jobs = Jobs(self, nursery)
+
+    def follow(self, subject: object, catch_up: Callable[[], bool]) -> None:
+        """Call `catch_up` now and at all news of `subject`, until it returns True."""
+        if not catch_up():
+            self._nursery.start_soon(self.until, subject, catch_up)
 
     def _act(self, event: Any) -> None:
         match event:

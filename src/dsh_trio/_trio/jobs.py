@@ -6,8 +6,9 @@ import contextvars
 import inspect
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trio
 
@@ -16,6 +17,9 @@ from .._errors import ToolError
 from ..sansio import Job, Pending
 from .nurseries import sole_failure
 from .pump import Pump
+
+if TYPE_CHECKING:
+    from .._tracing import RunTrace
 
 
 class RunNursery:
@@ -27,6 +31,7 @@ class RunNursery:
     def __init__(self) -> None:
         self.variables = contextvars.copy_context()
         self.failure: BaseException | None = None
+        self.trace: RunTrace | None = None
         self._calls: trio.MemorySendChannel[Callable[[], Any]] | None = None
         self._emptied = trio.Event()
 
@@ -81,8 +86,10 @@ class Jobs:
 
     async def _do(self, job: Job) -> None:
         current_job.set(job)
+        trace = job.context and job.context.trace
+        traced = trace.serving(job) if trace else nullcontext()
         try:
-            with trio.CancelScope() as self._scopes[job]:
+            with trio.CancelScope() as self._scopes[job], traced:
                 if not job.done:
                     self._pump.call(job.finish, await _call(job.bind(), job.may_block))
         except Exception as error:

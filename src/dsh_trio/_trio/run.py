@@ -25,8 +25,14 @@ class RunStream(Generic[T]):
         self._driver = driver
         self._nursery = spec.context = RunNursery()
         spec.caller = current_job.get()
+        spec.log = driver.tracer is not None
         self._run: Run = driver.call(driver.engine.run, spec)
         self._has_raised = False
+        if spec.log:
+            from .._tracing import RunTrace
+
+            trace = self._nursery.trace = RunTrace(driver.tracer, self._run)
+            driver.follow(self._run.log, trace.catch_up)
 
     def __aiter__(self) -> Self:
         return self
@@ -61,6 +67,8 @@ class RunStream(Generic[T]):
 
     async def _ended(self) -> BaseException | None:
         await self._driver.until(self._run, lambda: self._run.done)
+        if trace := self._nursery.trace:
+            trace.catch_up()  # So that the spans have ended when the caller goes on.
         await self._nursery.aclose()
         # A spent budget is this run's own error, whichever of its tools ran into it first.
         if _has_code(self._run.error, "BUDGET") and _has_code(self._nursery.failure, "BUDGET"):

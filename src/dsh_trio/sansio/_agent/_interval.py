@@ -70,6 +70,7 @@ class Interval:
         self.refusal: HealRefused | None = None
         self.usage = Usage()
         self.heals: list[Healed] = []
+        self.log: Feed | None = None
         self._feed = feed
         self._deltas = deltas
         self._streamed: set[str | None] = set()
@@ -94,6 +95,8 @@ class Interval:
         feed = self._feed
         if notification.type != DELTA:
             self.frames.append(notification.frame)
+            if self.log is not None:
+                self.log.put(notification, counted=False)
             if feed is not None:
                 feed.put(notification, counted=False)
         elif feed is not None and self._wants_deltas(notification.session_id):

@@ -13,6 +13,7 @@ from .._events import Feed, GoalChanged, Usage
 from ._admission import check_images, check_options, resolve
 from ._interval import GOOD_ENDINGS, Interval
 from ._mandate import Mandate
+from ._options import Options
 from ._output import OutputTries
 from ._prompt import Prompt, content_blocks
 from ._result import Failure, RunResult, TurnError
@@ -41,6 +42,8 @@ class Run(Task[RunResult[Any]]):
     """Done once the prompt is sent. If it fails instead, nothing was sent."""
     feed: Feed
     """The events that `RunSpec(watch=...)` asks for. It closes when the run ends."""
+    log: Feed
+    """With `RunSpec(log=True)`, the events without deltas, for a second reader such as a tracer."""
 
     def __init__(self, supervisor: Supervisor, spec: RunSpec, mandate: Mandate) -> None:
         self.spec = spec
@@ -50,9 +53,16 @@ class Run(Task[RunResult[Any]]):
         self._asked = mandate.options
         watched = None if spec.watch == "nothing" else self.feed
         self._interval = Interval(spec.session_id, watched, spec.deltas)
+        if spec.log:
+            self.log = self._interval.log = Feed(supervisor.agenda)
         self._output = spec.output and OutputTries(spec.output, mandate, self._interval)
         self._tree: Tree | None = None
         super().__init__(supervisor.agenda, self._take_turn(supervisor))
+
+    @property
+    def options(self) -> Options:
+        """Those in force: the run's own, over its session's and the engine's."""
+        return self._mandate.options
 
     @property
     def usage(self) -> Usage:
@@ -94,6 +104,8 @@ class Run(Task[RunResult[Any]]):
             error = TurnError(redact(str(error)), error.code, self._result(), error.suggested_rule)
         self.phase = Phase.DONE
         self.feed.close()
+        if self._interval.log:
+            self._interval.log.close()
         self.prompted.settle(error=error)
         super().settle(value, error)
 

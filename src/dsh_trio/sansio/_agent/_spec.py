@@ -17,10 +17,10 @@ Watch = Literal["nothing", "events", "root-deltas", "tree-deltas"]
 class RunSpec:
     """Raises ValueError or TypeError for anything that must not be sent.
 
-    `watch` says what `Run.feed` carries. `new` promises that no session has this id yet, which
-    saves looking for one. `release` frees the session in the runtime when the run ends. `context`
-    comes back on each Job of the run. `caller` is the Job that starts this run, if one does.
-    The options lie over those in `base`, which lie over the engine's.
+    `watch` says what `Run.feed` carries, and `log` fills `Run.log`. `new` promises that no session
+    has this id yet, which saves looking for one. `release` frees the session in the runtime when
+    the run ends. `context` comes back on each Job of the run. `caller` is the Job that starts this
+    run, if one does. The options lie over those in `base`, which lie over the engine's.
     """
 
     def __init__(
@@ -31,6 +31,7 @@ class RunSpec:
         output: Any = None,
         until: Until = "settled",
         watch: Watch = "nothing",
+        log: bool = False,
         new: bool = False,
         release: bool = False,
         context: Any = None,
@@ -48,6 +49,7 @@ class RunSpec:
         self.until = until
         self.watch = watch
         self.deltas = watch.removesuffix("-deltas") if "deltas" in watch else "none"
+        self.log = log
         self.new = new
         self.release = release
         self.context = context
