@@ -18,7 +18,7 @@ async def test_one_runtime_traced_through_good_and_bad_runs(gateway, options):
     spans = Spans()
     traced = {"tracer_provider": spans.provider, "heal": [HealRule("*")]}
     async with open_harness(**options, **traced) as harness:
-        for case in (delegation, retry_and_repair, budget, cancel, failed_calls, crash):
+        for case in (delegation, retry_and_repair, compaction, budget, cancel, failed_calls, crash):
             spans.clear()
             await case(gateway, harness, spans)
             assert "SECRET" not in spans.as_text()
@@ -65,6 +65,21 @@ async def retry_and_repair(gateway, harness, spans):
     assert (run["dsh_trio.retries"], run["dsh_trio.heals"], healed["dsh_trio.retry"]) == (1, 1, 1)
     assert healed["dsh_trio.heal.repairs"] == heal.repairs
     assert healed["dsh_trio.heal.evidence"] == heal.evidence
+
+
+async def compaction(gateway, harness, spans):
+    overflow = HttpError(400, "This model's maximum context length is exceeded")
+    gateway.script = ["SECRET " * 2000, overflow, " ", "A summary.", "Done."]
+    await harness.run("Fill.", session_id="long")
+    spans.clear()
+    await harness.run("Overflow.", session_id="long")
+    requests = [span.attributes for span in spans.named(CHAT)]
+    assert [(each.get("error.type"), "dsh_trio.compaction" in each) for each in requests] == [
+        ("CONTEXT_WINDOW_EXCEEDED", False),
+        ("COMPACTION_FAILED", True),
+        (None, True),
+        (None, False),
+    ]
 
 
 async def budget(gateway, harness, spans):

@@ -9,6 +9,7 @@ from ..sansio import Event, Usage
 from ._call import Call
 from ._spans import CANCELLED, Attributes, Place, Span, route, tokens
 
+_NO_SUMMARY = "COMPACTION_FAILED"
 _SECOND = 1_000_000_000
 _STARTS_SUBAGENTS = ("subagent", "subagent_fork", "workflow")
 
@@ -30,6 +31,7 @@ class Agent:
         self._origin: Call | None = None
         self._finish_reason: str | None = None
         self._retries = self._heals = 0
+        self._is_compacting = False
         self._asking_since: int | None = None
         self._answered: tuple[sansio.RequestEnded, int] | None = None
         """A request whose span waits for the event that says how it went."""
@@ -60,7 +62,7 @@ class Agent:
                 self._end_request(time)
                 self._asking_since = time
             case sansio.RequestEnded():
-                self._end_request(time)
+                self._end_request(time, _NO_SUMMARY if self._is_compacting else None)
                 self._answered, self._asking_since = (event, time), None
                 self.route = route(event.provider, event.model)
             case sansio.Healed():
@@ -76,8 +78,11 @@ class Agent:
             case sansio.AttemptDiscarded():
                 self._end_request(time, event.code, Usage())
             case sansio.Compacted():
-                self._notes["dsh_trio.compaction"] = True
                 self._end_request(time, None, event.usage)
+            case Event(type="compaction/start" | "compaction/end"):
+                self._end_request(time, _NO_SUMMARY if self._is_compacting else None)
+                self._is_compacting = event.type == "compaction/start"
+                self._asking_since = None if self.resting_since else time
             case sansio.Retry():
                 self._retries += 1
                 self._notes["dsh_trio.retry"] = event.attempt
@@ -126,7 +131,7 @@ class Agent:
         while isinstance(agent, Agent):
             agent.usage += usage
             agent = agent._above
-        notes, self._notes = self._notes, {}
+        notes, self._notes = self._notes | {"dsh_trio.compaction": self._is_compacting or None}, {}
         attributes = {"gen_ai.conversation.id": self.id, "gen_ai.request.stream": True}
         model = self.route["gen_ai.request.model"]
         span = Span(self.span.inside, "chat", model, start, attributes | self.route)
