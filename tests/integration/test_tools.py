@@ -192,7 +192,6 @@ async def test_structured_output(gateway, options):
         gateway.script = ["[1, 2]", "Plain."]
         assert (await session.run("List.", output=list[int])).output == [1, 2]
         assert (await session.run("Talk.")).output is None
-        assert "submit_output" not in gateway.requests[-1].tools
 
         for script, code in (
             ([bad] * 3, "INVALID_OUTPUT"),

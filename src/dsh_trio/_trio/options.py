@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import trio
@@ -54,6 +54,9 @@ class Settings:
         check_options(rest, also_known=HarnessOptions.__optional_keys__)
         if self.connect:
             _refuse_what_shapes_a_process(rest)
+        # An iterator can be read only once, and is left to the core.
+        if isinstance(names := options.get("builtin_tools"), Collection):
+            rest["builtin_tools"] = names if isinstance(names, str) else list(names)
         self.launch = cast(LaunchOptions, rest)
         # The others are the runtime's defaults. A model belongs to its provider, and is no default
         # for the sessions of another.

@@ -28,6 +28,8 @@ class Isolation:
         self._options, self._env, self._scratch = options, env, scratch
         self._passed, self._saved = passed, saved
         self._home = Path(env["DSH_HOME"])
+        self.can_search = True
+        """Whether `changes_to_base` has left `web_search` in."""
         self._amendments: dict[str, Row] = {}
         # A file that the program passes beats the environment, but not the option.
         named = options.get("base_url") or "baseURL" not in passed
@@ -108,5 +110,6 @@ class Isolation:
         )
         if only_deepseek:
             return []
+        self.can_search = False
         self._amendments["tool-web"] = {"search": False}
         return _rows.disable(_SEARCH_ROWS)

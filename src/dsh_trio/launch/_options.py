@@ -89,6 +89,7 @@ class LaunchOptions(BaseOptions, total=False):
     runtime_version: str | None
     providers: Mapping[str, Provider] | None
     instructions: Instructions | None
+    builtin_tools: Iterable[str] | None
     mcp_servers: Mapping[str, McpServer] | None
     telemetry: bool | None
     bridge: bool | None
@@ -242,6 +243,7 @@ _CHECKS: dict[str, checks.Check] = {
     "runtime_version": checks.text,
     "providers": checks.mapping_of(_route_name, _provider),
     "instructions": checks.one_of(get_args(Instructions)),
+    "builtin_tools": checks.list_of(checks.text),
     "mcp_servers": checks.mapping_of(_server_name, _mcp_server),
     "telemetry": checks.flag,
     "bridge": checks.flag,

@@ -27,8 +27,9 @@ from ._options import (
 )
 from ._profile import Profile
 from ._releases import SHA256
-from ._resolve import Runtime, environment, find_runtime, is_pinned
+from ._resolve import Runtime, environment, find_runtime, pinned_release
 from ._secrets import redact, secrets_of
+from ._spare import Spared, spared_by
 
 
 def prepare(*, checkpoint: Checkpoint | None = None, **options: Unpack[LaunchOptions]) -> Launch:
@@ -90,7 +91,8 @@ class Launch:
         self.expected = {}
         self._options = options
         self._scratch = scratch
-        self._shortcuts = options.get("shortcuts") is not False and is_pinned(runtime)
+        self._release = pinned_release(runtime)
+        self._shortcuts = options.get("shortcuts") is not False and self._release is not None
         self._preload: dict[str, Any] = {"ownDotenv": bool(options.get("runtime_cwd"))}
         apply_options(env, options, self.home, self.initialize["cwd"])
         if env.get("DEEPSEEK_BASE_URL") and self.initialize["provider"] == DEFAULT_PROVIDER:
@@ -165,15 +167,17 @@ class Launch:
 
     def _write_patch(self, profile: Profile, theirs: list[str]) -> str:
         options, env = self._options, self.env
-        rows = _rows.added_rows(options, env, bridge=self.bridge, shortcuts=self._shortcuts)
         changes: list[_rows.Row] = []
+        rows: list[_rows.Row] = []
+        spared = Spared([], [])
         if providers := options.get("providers"):
             (changes if profile.has_base else rows).append(_routes.providers_row(providers, env))
         if not options.get("telemetry"):
             changes += _rows.disable(_rows.TELEMETRY_ROWS)
+        is_extended = bool(theirs) or len(self.argv) > 1
         if self._shortcuts and not options.get("launch_args"):
             changes += profile.shortcuts(
-                is_extended=bool(theirs) or len(self.argv) > 1,
+                is_extended=is_extended,
                 needs_providers=bool(providers) or self.initialize["provider"] != DEFAULT_PROVIDER,
             )
         if not profile.is_web:
@@ -181,9 +185,23 @@ class Launch:
             isolation = self._isolate(passed, profile.configuration)
             changes += isolation.changes_to_base() if self.sandboxed else []
             rows.append(isolation.plugin_row(bridge=self.bridge))
+            if not is_extended:
+                spared = self._spare(profile, can_search=isolation.can_search)
         if theirs:
             rows.append(_rows.PATCH_CHECK)
-        return self._scratch.write("patch.json", json.dumps([*changes, {"insert": rows}]))
+        ours = _rows.added_rows(
+            options, env, bridge=self.bridge, shortcuts=self._shortcuts, spared_tools=spared.tools
+        )
+        patch = [*changes, *_rows.disable(spared.rows), {"insert": [*ours, *rows]}]
+        return self._scratch.write("patch.json", json.dumps(patch))
+
+    def _spare(self, profile: Profile, *, can_search: bool) -> Spared:
+        tools = self._options.get("builtin_tools")
+        if tools is not None and self.bridge and self._shortcuts and self._release:
+            spared = spared_by(set(tools), self._release, can_search=can_search)
+            if profile.can_spare(spared.rows):
+                return spared
+        return Spared([], [])
 
     def _configure_classic(self) -> None:
         options, env = self._options, self.env

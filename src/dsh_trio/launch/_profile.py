@@ -43,12 +43,12 @@ class Profile:
     def shortcuts(self, *, is_extended: bool, needs_providers: bool) -> list[_rows.Row]:
         """Patches that save time. `is_extended` says that the user adds patches or arguments."""
         idle = [*_rows.IDLE_ROWS, *([] if needs_providers else [_rows.PROVIDERS_ROW])]
-        rows = _rows.disable(idle) if not is_extended and self._can_spare(idle) else []
+        rows = _rows.disable(idle) if not is_extended and self.can_spare(idle) else []
         if self._folder.name == "sdk-minimal" and not self._names(_rows.QUICK_SHELL_EXIT["id"]):
             rows.append(_rows.QUICK_SHELL_EXIT)
         return rows
 
-    def _can_spare(self, rows: list[str]) -> bool:
+    def can_spare(self, rows: list[str]) -> bool:
         """Whether it is the stock `sdk`, and the home neither names `rows` nor adds a plugin."""
         if (self._home / "settings.yaml").exists():
             return False  # The `settings` row has yet to import it.

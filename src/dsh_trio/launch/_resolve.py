@@ -97,11 +97,12 @@ def install_runtime(version: str | None = None, *, checkpoint: Checkpoint | None
     raise RuntimeResolveError(f"{folder} holds no runtime that can be executed there")
 
 
-def is_pinned(runtime: Runtime) -> bool:
-    """Whether it is a release that we test, by its wheel or by its place in a download cache."""
+def pinned_release(runtime: Runtime) -> str | None:
+    """Which of the releases that we test it is, by its wheel or its place in a download cache."""
     folder = Path(runtime.argv[0]).parent
     cached = folder.name.partition("-")[0] if folder.parent.name == "runtimes" else None
-    return (runtime.version or cached) in SHA256
+    release = runtime.version or cached
+    return release if release in SHA256 else None
 
 
 def find_program(program: StrPath, env: Mapping[str, str], label: str) -> str:

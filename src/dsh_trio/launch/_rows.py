@@ -52,13 +52,19 @@ LONGEST_TIMER_MS = 2**31 - 1
 
 
 def added_rows(
-    options: LaunchOptions, env: dict[str, str], *, bridge: bool, shortcuts: bool
+    options: LaunchOptions,
+    env: dict[str, str],
+    *,
+    bridge: bool,
+    shortcuts: bool,
+    spared_tools: Iterable[str] = (),
 ) -> list[Row]:
     """The rows that we add on every generation. Their secrets go into `env`."""
     rows: list[Row] = []
     if bridge:
         config: Row = {
             "shortcuts": shortcuts,
+            "sparedTools": list(spared_tools),
             "stallTimeoutMs": stall_timeout_ms(options),
         }
         plugin = str(_JS / "bridge/index.mjs")

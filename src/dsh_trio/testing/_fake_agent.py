@@ -43,6 +43,7 @@ class Stored:
     inbox: dict[str, list[Json]] = field(default_factory=lambda: {NEXT_STEP: [], NEXT_TURN: []})
     title: str | None = None
     mode: str = "workspace-write"
+    last_request: Json = field(default_factory=dict)
     turn: int = 0
     in_turn: bool = False
     unanswered_calls: list[str] = field(default_factory=list)
@@ -254,7 +255,12 @@ class Agent:
     def _ask(self) -> Work[tuple[list[Json], bool]]:
         """Commit one reply of the model. Return its calls, and whether it hit the token limit."""
         server = self.server
-        tools = [*self.builtin_tools, *(tool["name"] for tool in self.tools)]
+        listed = [tool for tool in self.tools if not tool.get("unlisted")]
+        self.stored.last_request = {
+            "model": self.model,
+            "outputTool": next((tool for tool in listed if tool.get("rootOnly")), None),
+        }
+        tools = [*self.builtin_tools, *(tool["name"] for tool in listed)]
         if "step" in self.run["hooks"]:
             step = {"id": "", "name": self.model, "arguments": "{}"}
             if not (yield from ask(self, "step", step))["ok"]:

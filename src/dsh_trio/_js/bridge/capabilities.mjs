@@ -1,13 +1,12 @@
 // What this runtime has, and which of our promises it lacks the internals for.
 
 import { isFiles } from './logs.mjs'
-import { builtinTools } from './offer.mjs'
 import { takesImages } from './options.mjs'
 import { defaultMode } from './permissions.mjs'
 import { personaOf } from './prompts.mjs'
 import { drainOf, plain } from './services.mjs'
 
-export async function describe(ctx, server) {
+export async function describe(ctx, server, offer) {
   const found = {
     cancel: true,
     deltas: true,
@@ -21,7 +20,7 @@ export async function describe(ctx, server) {
   }
   return {
     features: Object.keys(found).filter((feature) => found[feature]),
-    tools: builtinTools(ctx).sort(),
+    tools: offer.builtinTools(),
     providers: await providersOf(ctx, server),
     permissionMode: defaultMode(ctx),
   }

@@ -8,6 +8,7 @@ import { deleteSession } from './delete.mjs'
 import { installGuard } from './guard.mjs'
 import { installHeal } from './heal.mjs'
 import { apply as endWithParent } from './lifetime.mjs'
+import { Offer } from './offer.mjs'
 import { Options } from './options.mjs'
 import { installRequests } from './requests.mjs'
 import { installAfterTool } from './results.mjs'
@@ -37,7 +38,7 @@ export async function apply(ctx, config) {
       const parts = install(ctx, this, config, defaults, missing)
       methods = methodsOf(ctx, this, stock.bind(this), parts)
       await parts.options.complete(defaults)
-      return { ...(await describe(ctx, this)), missing }
+      return { ...(await describe(ctx, this, parts.options.offer)), missing }
     }
     if (!Object.hasOwn(methods, method)) return stock.call(this, method, params)
     const result = await inOrder(params?.sessionId, () => methods[method](params))
@@ -56,7 +57,7 @@ function install(ctx, server, config, defaults, missing) {
   const calls = new Calls(ctx, transport, turns)
 
   const reportUsage = watchUsage(ctx, transport, turns)
-  if (config.shortcuts) takeShortcuts(ctx, server.transport)
+  if (config.shortcuts) takeShortcuts(ctx, server.transport, sessions.lookup)
   installRequests(ctx, server.transport)
   installHeal(ctx, server.transport)
   installGuard(ctx, server.transport, config) // later, so that it judges what was healed
@@ -64,7 +65,8 @@ function install(ctx, server, config, defaults, missing) {
   installSteps(ctx, turns, calls)
   installAfterTool(ctx, turns, calls)
 
-  const options = new Options(ctx, server, turns, calls, missing)
+  const offer = new Offer(ctx, turns, calls, config.sparedTools)
+  const options = new Options(ctx, server, turns, offer, missing)
   return { sessions, turns, options, defaults, commands: new Commands(ctx, turns) }
 }
 

@@ -7,20 +7,19 @@ import { plain, wrap } from './services.mjs'
 // How a subagent hands its result back. They can do nothing else.
 const RETURN_TOOLS = ['structured_output', 'report']
 
-export function builtinTools(ctx) {
-  return ctx.tools.schemas().map(({ name }) => name)
-}
-
 export class Offer {
   #ctx
   #calls
   #turns
+  #spared
   /** By agent: its registered tools as JSON, how to take them out, and which names it may see. */
   #offers = new WeakMap()
   /** The blocks of a result that has images, by the arguments of its call. */
   #richResults = new WeakMap()
 
-  constructor(ctx, turns, calls) {
+  /** `spared` are the built-in tools whose rows the launch left out, as no agent may have them. */
+  constructor(ctx, turns, calls, spared = []) {
+    this.#spared = spared
     this.#ctx = ctx
     this.#calls = calls
     this.#turns = turns
@@ -35,11 +34,15 @@ export class Offer {
     })
   }
 
+  builtinTools() {
+    return [...this.#ctx.tools.schemas().map(({ name }) => name), ...this.#spared].sort()
+  }
+
   check({ tools, builtinTools: named }) {
     const exists = (name) => this.#ctx.tools.get(name)
     const unknown = named?.find((name) => !exists(name))
     if (unknown !== undefined) {
-      const known = builtinTools(this.#ctx).sort().join(', ')
+      const known = this.builtinTools().join(', ')
       throw invalid(`there is no built-in tool named "${unknown}"; there are: ${known}`)
     }
     const isTaken = (name) => name === 'run_code' || (named ? named.includes(name) : exists(name))

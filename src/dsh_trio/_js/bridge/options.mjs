@@ -1,7 +1,6 @@
 // Checks a run's options, and puts them in force as each turn starts.
 
 import { invalid, unsupported } from './errors.mjs'
-import { Offer } from './offer.mjs'
 import { Permissions } from './permissions.mjs'
 import { Prompts } from './prompts.mjs'
 import { plain, wrap } from './services.mjs'
@@ -14,11 +13,11 @@ export class Options {
   #server
   #missing
 
-  constructor(ctx, server, turns, calls, missing) {
+  constructor(ctx, server, turns, offer, missing) {
     this.#ctx = ctx
     this.#server = server
     this.#missing = missing
-    this.offer = new Offer(ctx, turns, calls)
+    this.offer = offer
     this.permissions = new Permissions(ctx, turns)
     const prompts = new Prompts(ctx, turns)
 

@@ -7,6 +7,8 @@ const PERSONA = ['deployment:persona-prefix', 'deployment:persona']
 const VARIABLE = 'dsh_trio_system_prompt'
 // Unlike the other tools' instructions, these stay when their tools go.
 const TOOLS_OF_SECTION = {
+  'tool:bash': ['bash'],
+  'tool:pwsh': ['pwsh'],
   'tool:goal': ['create_goal', 'update_goal'],
   'tool:jobs': ['job_output', 'job_kill'],
   'tool:ralph': ['ralph'],
@@ -55,6 +57,8 @@ export class Prompts {
     const text = run.systemPrompt ?? assembly.variables[VARIABLE]
     const own = { name: this.#persona?.name, text: `{{${VARIABLE}}}` }
     const shaped = { ...assembly }
+    const isUnlisted = ({ name }) => run.tools.some((tool) => tool.unlisted && tool.name === name)
+    shaped.tools = assembly.tools.filter((tool) => !isUnlisted(tool))
     if (text != null) shaped.variables = { ...assembly.variables, [VARIABLE]: text }
     if (isBare(run)) {
       shaped.sections = text == null ? [] : [own]

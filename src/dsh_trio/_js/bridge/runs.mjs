@@ -5,6 +5,7 @@ import { admit } from './images.mjs'
 import { BY_USER, drainOf, jobsOf } from './services.mjs'
 
 const LIVE_CHUNKS = new Set(['text-delta', 'reasoning-delta', 'tool-call-delta'])
+const OUTPUT_TOOL = 'submit_output'
 const JOB_PATIENCE_MS = 60_000
 
 export class Runs {
@@ -41,12 +42,12 @@ export class Runs {
     const root = this.#turns.of(agent)
     if (!root.hold) this.#commands.beginRun(root)
     root.hold = { notices: root.hold?.notices ?? [] }
-    const used = agent.session.requestHeader()?.config
+    const { config: used, tools } = agent.session.requestHeader() ?? {}
     // An earlier run's job may be having a turn, with that run's route and mode.
     const latest = root.prompted === root.run ? undefined : root.prompted
     const { provider = null, model = null } = latest?.route ?? used ?? {}
     const mode = latest?.permissionMode ?? this.#options.permissions.modeOf(agent.session)
-    return { provider, model, mode }
+    return { provider, model, mode, outputTool: tools?.find(({ name }) => name === OUTPUT_TOOL) }
   }
 
   /** Make `run` the run of the prompt that is sent next. */

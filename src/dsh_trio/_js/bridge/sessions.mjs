@@ -3,6 +3,7 @@
 import { Claims } from './claims.mjs'
 import { busy, invalid, notFound, unsupported } from './errors.mjs'
 import { saveTitle } from './logs.mjs'
+import { Lookup } from './lookup.mjs'
 import { routeOf } from './options.mjs'
 import { BY_USER, plain } from './services.mjs'
 
@@ -10,6 +11,7 @@ export class Sessions {
   #ctx
   #server
   #opening = new Set()
+  lookup = new Lookup()
   /** The sessions whose title the list may not know yet. */
   #retitled = new WeakSet()
 
@@ -30,15 +32,18 @@ export class Sessions {
   }
 
   /** Open a session, stored or new. A new one gets the workspace `cwd`, and is a child of `parent`. */
-  async open({ sessionId: id, cwd, parent }) {
+  async open({ sessionId: id, cwd, parent, new: isNew }) {
     let agent = this.get(id)
     if (!agent) {
       const usual = this.#ctx.sessions.get(parent)?.header.cwd ?? this.#server.cwd
       const meta = { cwd: cwd ?? usual, ...(parent && { parentSession: parent }) }
-      agent = await this.create(id, { meta }).catch((error) => {
-        if (error.message.endsWith('already exists')) return this.resume(id)
-        throw error
-      })
+      if (isNew) this.lookup.madeUp.add(id)
+      agent = await this.create(id, { meta })
+        .finally(() => this.lookup.madeUp.delete(id))
+        .catch((error) => {
+          if (error.message.endsWith('already exists')) return this.resume(id)
+          throw error
+        })
     }
     const workspace = agent.session.header.cwd
     if (cwd && cwd !== workspace) {

@@ -1,9 +1,12 @@
 // Ways around the runtime's slowest paths. Each checks that it applies, or steps aside.
 
-export function takeShortcuts(ctx, transport) {
+import { plain } from './services.mjs'
+
+export function takeShortcuts(ctx, transport, lookup) {
+  lookup.install(plain(ctx, 'sessionPersistence'))
   readLinesInLinearTime(transport)
   writeOncePerTick(transport)
-  readStateWithoutProxies(ctx.get('sessionProjections'))
+  readStateWithoutProxies(plain(ctx, 'sessionProjections'))
   lookUpServicesWithoutStackTraces(ctx.reflect?.constructor.handler)
 }
 
@@ -34,13 +37,12 @@ function writeOncePerTick(transport) {
 
 /** A service's `this` is a proxy that builds a context for each call, which these never use. */
 function readStateWithoutProxies(service) {
-  const plain = service?.[Symbol.for('cordis.original')]
   const methods = ['stateOf', 'materializeCells', 'cellFor', 'buildCell', 'advanceCell']
   const known = [...methods, 'registrations']
   const isSelfContained = (name) =>
-    typeof plain?.[name] === 'function' &&
-    [...String(plain[name]).matchAll(/this\.?(\w*)/g)].every(([, used]) => known.includes(used))
-  if (methods.every(isSelfContained)) plain.stateOf = plain.stateOf.bind(plain)
+    typeof service?.[name] === 'function' &&
+    [...String(service[name]).matchAll(/this\.?(\w*)/g)].every(([, used]) => known.includes(used))
+  if (methods.every(isSelfContained)) service.stateOf = service.stateOf.bind(service)
 }
 
 /** Each look-up of a service builds an Error in case it fails, and its stack is the cost. */

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from ..._errors import ArgumentError, UnsupportedError
 from .._events import payloads
@@ -23,6 +24,8 @@ class Stored(payloads.Payload):
     provider: str | None = None
     model: str | None = None
     mode: str | None = None
+    output_tool: dict[str, Any] | None = None
+    """The tool for `output=`, if its last request listed one."""
 
 
 def require(link: Link, feature: str) -> None:

@@ -152,6 +152,8 @@ def _answer(call: Call, mandate: Mandate) -> Steps[Answer]:
                 return Answer(True, call.result)
             yield from mandate.submit(call.arguments)
             return Answer(True, "Accepted.", concludes=True)
+        if call.name == OUTPUT_TOOL and call.kind == "tool":  # It stays listed for later runs.
+            return Answer(False, f"{answer.text} Give your answer as text this time.")
         if call.kind == "tool" and call.name in mandate.options.subagents:
             prompt = _arguments(call).get("prompt")
             if not isinstance(prompt, str) or not prompt.strip():

@@ -10,11 +10,11 @@ from typing import Any
 from ..._errors import HarnessError, JsonRpcError, ProtocolError
 from .._agenda import Pending, Steps, Task
 from .._events import Feed, GoalChanged, Usage
-from ._admission import check_images, check_options, resolve
+from ._admission import Stored, check_images, check_options, resolve
 from ._interval import GOOD_ENDINGS, Interval
 from ._mandate import Mandate
 from ._options import Options
-from ._output import OutputTries
+from ._output import OutputTries, output_tools
 from ._prompt import Prompt, content_blocks
 from ._result import Failure, RunResult, TurnError
 from ._spec import RunSpec
@@ -55,7 +55,7 @@ class Run(Task[RunResult[Any]]):
         self._interval = Interval(spec.session_id, watched, spec.deltas)
         if spec.log:
             self.log = self._interval.log = Feed(supervisor.agenda)
-        self._output = spec.output and OutputTries(spec.output, mandate, self._interval)
+        self._output = OutputTries(spec.output, mandate, self._interval) if spec.output else None
         self._tree: Tree | None = None
         super().__init__(supervisor.agenda, self._take_turn(supervisor))
 
@@ -138,11 +138,14 @@ class Run(Task[RunResult[Any]]):
                 yield from tree.open()
             parent = self._mandate.parent
             stored = yield from tree.begin(
-                settled=spec.until == "settled", cwd=self._asked.cwd, parent=parent and parent[1]
+                settled=spec.until == "settled",
+                cwd=self._asked.cwd,
+                parent=parent and parent[1],
+                **({"new": True} if is_new else {}),
             )
             self._mandate.options = resolve(link, self._asked, stored, spec.session_id)
             check_images(link, self._mandate.options, spec.blocks)
-            yield from self._converse(tree)
+            yield from self._converse(tree, stored)
         except Exception:
             yield from self._stop(tree)
             raise
@@ -151,23 +154,24 @@ class Run(Task[RunResult[Any]]):
             tree.interval = None
         yield from self._save(tree)
 
-    def _converse(self, tree: Tree) -> Steps[None]:
+    def _converse(self, tree: Tree, stored: Stored) -> Steps[None]:
         mandate, output, blocks = self._mandate, self._output, self.spec.blocks
-        described = mandate.describe()
         if output:
-            blocks = [*blocks, {"type": "text", "text": output.tool.INSTRUCTION}]
-            described["tools"].append(output.tool.spec)
+            output.follow(stored)
+            blocks = [*blocks, {"type": "text", "text": output.instruction}]
             mandate.submit = output.submit
         mandate.run, tree.interval = self, self._interval
         tree.authorize(mandate)
-        self._prompt(tree, blocks, described)
+        self._prompt(tree, blocks, stored)
         yield from self._settle(tree)
         while output and not output.is_accepted:
             if reminder := (yield from output.reminder()):
-                self._prompt(tree, content_blocks(reminder), described)
+                self._prompt(tree, content_blocks(reminder), stored)
             yield from self._settle(tree)
 
-    def _prompt(self, tree: Tree, blocks: list[dict[str, str]], run: Any) -> None:
+    def _prompt(self, tree: Tree, blocks: list[dict[str, str]], stored: Stored) -> None:
+        run = self._mandate.describe()
+        run["tools"] += output_tools(stored, self._output)
         options = {"run": run} if tree.link.launch.bridge else {}
         if not tree.prompt(self._interval, contentBlocks=blocks, **options).done:
             self.phase = Phase.WORKING

@@ -103,8 +103,6 @@ def tools_by_name(tools: Iterable[Callable[..., Any]]) -> dict[str, Tool]:
 class OutputTool:
     """The tool through which the model hands in a value of the caller's type."""
 
-    INSTRUCTION = f"When you are done, call the {OUTPUT_TOOL} tool with your final answer."
-
     def __init__(self, type: Any) -> None:
         # Tool arguments are always an object, whatever the caller's type is.
         wrapper = msgspec.defstruct("Submission", [("output", type)])
@@ -115,7 +113,7 @@ class OutputTool:
         self._decoder = msgspec.json.Decoder(wrapper, dec_hook=_foreign.decode)
         self.spec: dict[str, Any] = {
             "name": OUTPUT_TOOL,
-            "description": "Hand in your final answer. Call it once, as your last action.",
+            "description": "Hand in your final answer, as your last action, when you are asked to.",
             "parameters": schema,
             "rootOnly": True,
         }
