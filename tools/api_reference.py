@@ -21,6 +21,7 @@ in [testing](testing.md).
 PUBLIC = {*dsh_trio.__all__, *dsh_trio.sansio.__all__, *dsh_trio.launch.__all__}
 # What you get from the SDK and never make yourself, so its constructor is not API.
 GIVEN = {"Harness", "Pool", "Session", "RunStream", "Client", "Subscription", "Launch"}
+GIVEN |= {"EarlyStart"}
 # Of these, the members that have no docstring are the core's own.
 SHARED = {"Run", "Job", "Feed", "Pending", "Options"}
 GIVEN |= SHARED
@@ -86,6 +87,23 @@ def entry(name, value):
     return "\n\n".join(filter(None, [f"### {name}", *parts])) + "\n"
 
 
+def mirror(module):
+    """Only what differs from the Trio API, which is what has a docstring of its own."""
+    lines = []
+    for name in ["open_harness", "open_pool", "Opening", *module.__all__[:-2]]:
+        node = definition(getattr(module, name))
+        if isinstance(node, ast.ClassDef):
+            methods = [m for m in node.body if hasattr(m, "args") and ast.get_docstring(m)]
+            lines += [item(f"{name}.{m.name}", ast.get_docstring(m)) for m in methods]
+        else:
+            lines.append(item(signature(node), ast.get_docstring(node)))
+    about = module.__doc__.replace("docs/other-loops.md", "[other loops](other-loops.md)")
+    names = ", ".join(f"`{name}`" for name in module.__all__[:-2])
+    return (
+        f"## {module.__name__}\n\n{about}\nIts classes are {names}.\n\n" + "\n".join(lines) + "\n"
+    )
+
+
 def render():
     def exported(module):
         values = {name: getattr(module, name) for name in module.__all__}
@@ -106,7 +124,7 @@ def render():
     parts = [INTRO]
     for title, names in sections.items():
         parts += [f"## {title}\n", *(entry(name, value) for name, value in names.items())]
-    return "\n".join(parts)
+    return "\n".join([*parts, *map(mirror, (dsh_trio.asyncio, dsh_trio.sync))])
 
 
 if __name__ == "__main__":

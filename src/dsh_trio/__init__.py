@@ -6,8 +6,10 @@ from ._version import __version__ as __version__
 TYPE_CHECKING = False  # Importing `typing` would slow every command down.
 
 if TYPE_CHECKING:
+    from . import asyncio as asyncio
     from . import launch as launch
     from . import sansio as sansio
+    from . import sync as sync
     from ._current import CurrentCall as CurrentCall
     from ._current import current_call as current_call
     from ._errors import ArgumentError as ArgumentError
@@ -31,8 +33,10 @@ if TYPE_CHECKING:
     from ._trio.client import Client as Client
     from ._trio.client import Subscription as Subscription
     from ._trio.client import open_client as open_client
+    from ._trio.entry import EarlyStart as EarlyStart
     from ._trio.entry import open_harness as open_harness
     from ._trio.entry import open_pool as open_pool
+    from ._trio.entry import start_early as start_early
     from ._trio.harness import Harness as Harness
     from ._trio.harness import Pool as Pool
     from ._trio.options import HarnessOptions as HarnessOptions
@@ -87,7 +91,7 @@ else:
             "._image": "image",
             "._options": "AgentOptions Budget Subagent",
             "._trio.client": "Client Subscription open_client",
-            "._trio.entry": "open_harness open_pool",
+            "._trio.entry": "EarlyStart open_harness open_pool start_early",
             "._trio.harness": "Harness Pool",
             "._trio.options": "HarnessOptions",
             "._trio.run": "RunStream",
@@ -101,5 +105,5 @@ else:
                 "TurnError TurnStarted UnknownEvent Usage UserMessage"
             ),
         },
-        submodules="launch sansio testing",
+        submodules="asyncio launch sansio sync testing",
     )

@@ -15,7 +15,7 @@ FILES = {
     ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in SOURCE.rglob("*.py")
 }
-PUBLIC = {"dsh_trio", *(f"dsh_trio.{name}" for name in ("launch", "sansio", "testing"))}
+PUBLIC = {"dsh_trio", *(f"dsh_trio.{name}" for name in ("launch", "sansio", "sync", "testing"))}
 
 
 def is_within(module, package):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 import msgspec
 import trio
 
 from .._errors import RequestTimeoutError, TransportClosedError
+from .._misuse import AsyncEvents
 from ..launch import DEFAULT_MODEL, DEFAULT_PROVIDER, StrPath, check_options, initialize_params
 from ..sansio import Dispatcher, Event, Feed, Prompt, Request, check_session_id, content_blocks
 from .nurseries import open_background
@@ -17,11 +18,21 @@ from .options import check_seconds
 from .pump import Pump
 
 
+class InitializeOptions(TypedDict, total=False):
+    """The keywords of `Client.initialize`."""
+
+    cwd: StrPath | None
+    provider: str
+    model: str
+    reasoning_effort: str | None
+    max_tokens: int | None
+
+
 class _Receipt(msgspec.Struct, rename="camel"):
     message_id: str
 
 
-class Subscription:
+class Subscription(AsyncEvents):
     """Events from the moment it was made. Use it in `with` or `async with`, and iterate.
 
     Reading raises SlowConsumerError if you fall more than 64 MiB behind, and

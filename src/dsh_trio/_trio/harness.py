@@ -12,11 +12,12 @@ from .._checks import StrPath
 from .._errors import HarnessError, UnsupportedError
 from .._options import AgentOptions
 from ..sansio import Engine, HealRule, Options, Placement, Prompt, RunResult, SessionInfo
+from .boot import Boot
 from .client import Client
 from .driver import Driver
 from .launcher import Launcher
 from .nurseries import open_background
-from .options import Settings, heal_rules, with_absolute_paths
+from .options import heal_rules, with_absolute_paths
 from .run import RunBlock
 from .session import RunOptions, Session, StreamOptions
 
@@ -140,6 +141,8 @@ class Pool:
 class Harness(Pool):
     """One runtime, kept alive across runs and started again if it is lost."""
 
+    _client: Client | None = None
+
     @property
     def pid(self) -> int | None:
         """The runtime's process id, or None while none is up."""
@@ -150,22 +153,21 @@ class Harness(Pool):
         """The low-level client of the present runtime. A restart brings a new one."""
         driver = self._place("")
         if (dispatcher := driver.engine.dispatcher) is None:
-            raise HarnessError("no runtime is up; `await harness.start()` starts one")
-        return Client(dispatcher, driver)
+            raise HarnessError("no runtime is up; `harness.start()` starts one")
+        if self._client is None or self._client._dispatcher is not dispatcher:
+            self._client = Client(dispatcher, driver)
+        return self._client
 
 
 P = TypeVar("P", bound=Pool)
 
 
 @asynccontextmanager
-async def serve(
-    kind: type[P], size: int, settings: Settings, launcher: Launcher
-) -> AsyncIterator[P]:
+async def serve(kind: type[P], boot: Boot) -> AsyncIterator[P]:
+    settings, launcher = boot.settings, Launcher(boot)
+    keywords, tracer = settings.engine(), settings.tracer()
     async with open_background() as nursery:
-        drivers = [
-            Driver(Engine(**settings.engine), launcher, nursery, settings.tracer)
-            for _ in range(size)
-        ]
+        drivers = [Driver(Engine(**keywords), launcher, nursery, tracer) for _ in range(boot.size)]
         try:
             pool = kind(drivers, launcher)
             await trio.lowlevel.checkpoint()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -91,7 +91,8 @@ class Jobs:
         try:
             with trio.CancelScope() as self._scopes[job], traced:
                 if not job.done:
-                    self._pump.call(job.finish, await _call(job.bind(), job.may_block))
+                    value = await function_caller.get()(job.bind(), job.may_block)
+                    self._pump.call(job.finish, value)
         except Exception as error:
             self._pump.call(job.fail, error)
             if job.run and not isinstance(error, ToolError):
@@ -100,11 +101,21 @@ class Jobs:
             del self._scopes[job]
 
 
-async def _call(call: Callable[[], Any], may_block: bool) -> Any:
+async def call_function(
+    call: Callable[[], Any],
+    may_block: bool,
+    wait: Callable[[Awaitable[Any]], Awaitable[Any]] = lambda awaitable: awaitable,
+) -> Any:
     if may_block and not inspect.iscoroutinefunction(call):
         # A thread cannot be stopped, and a cancelled run must not wait for it.
         # The value is boxed because Trio refuses a coroutine from a lambda or a callable object.
         (value,) = await trio.to_thread.run_sync(lambda: (call(),), abandon_on_cancel=True)
     else:
         value = call()
-    return await value if inspect.isawaitable(value) else value
+    return await wait(value) if inspect.isawaitable(value) else value
+
+
+# Replaced where Trio runs on behalf of asyncio or of blocking code.
+function_caller = trio.lowlevel.RunVar[Callable[[Callable[[], Any], bool], Awaitable[Any]]](
+    "function_caller", default=call_function
+)

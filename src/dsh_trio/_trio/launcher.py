@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import trio
 
-from ..launch import Launch, LaunchOptions, initialize_params, prepare
+from .boot import Boot
 from .process import RuntimeProcess
 
 
@@ -46,53 +46,32 @@ Carrier = RuntimeProcess | StreamCarrier
 
 
 class Launcher:
-    def __init__(
-        self, options: LaunchOptions, connect: Callable[[], Awaitable[trio.abc.Stream]] | None
-    ) -> None:
-        self._initialize = initialize_params(options)
-        self.bridge = options.get("bridge") is not False
-        # A lazy start must not follow a later chdir.
-        self._options = options.copy()
-        self._options["cwd"] = self._initialize["cwd"]
-        self._connect = connect
-        self._launch: Launch | None = None
+    def __init__(self, boot: Boot) -> None:
+        self._boot = boot
         self._preparing = trio.Lock()
-        self._ready: list[Carrier] = []
 
-    async def start_early(self, count: int) -> None:
-        """Get runtimes booting, so that our own imports cost no extra time."""
-        if self._connect is None:
-            for _ in range(count):
-                self._ready.append(await RuntimeProcess.spawn(await self._prepared()))
+    @property
+    def bridge(self) -> bool:
+        boot = self._boot
+        return (
+            boot.launch.bridge if boot.launch else boot.settings.launch.get("bridge") is not False
+        )
 
     async def start(self) -> Carrier:
-        if self._connect is not None:
-            return StreamCarrier(await self._connect(), self._initialize, self.bridge)
-        if self._ready:
-            return self._ready.pop()
-        return await RuntimeProcess.spawn(await self._prepared())
+        boot = self._boot
+        if boot.settings.connect is not None:
+            return StreamCarrier(await boot.settings.connect(), boot.initialize, self.bridge)
+        async with self._preparing:
+            checkpoint = trio.from_thread.check_cancelled
+            launch = boot.launch or await trio.to_thread.run_sync(boot.prepare, checkpoint)
+        if boot.unclaimed:
+            return RuntimeProcess.adopt(launch, *boot.unclaimed.pop())
+        return await RuntimeProcess.spawn(launch)
 
     async def check_sandbox(self) -> None:
-        if self._launch and (
-            problem := await trio.to_thread.run_sync(self._launch.sandbox_problem)
-        ):
+        launch = self._boot.launch
+        if launch and (problem := await trio.to_thread.run_sync(launch.sandbox_problem)):
             warn_once(problem, "dsh_trio.sandbox")
-
-    async def aclose(self) -> None:
-        with trio.CancelScope(shield=True):
-            while self._ready:
-                await self._ready.pop().stop(0)
-            if self._launch:  # Its private temp folder may be large.
-                await trio.to_thread.run_sync(self._launch.close)
-
-    async def _prepared(self) -> Launch:
-        async with self._preparing:
-            if self._launch is None:
-                checkpoint = trio.from_thread.check_cancelled
-                work = partial(prepare, checkpoint=checkpoint, **self._options)
-                self._launch = await trio.to_thread.run_sync(work)
-                self.bridge = self._launch.bridge
-            return self._launch
 
 
 @cache

@@ -6,14 +6,14 @@ import os
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-import trio
-
 from .. import _checks as check
 from .._checks import StrPath
 from .._options import BASE_CHECKS, AgentOptions, Subagent
 from ..launch import DEFAULT_PROVIDER, LaunchOptions, check_options
 
 if TYPE_CHECKING:
+    import trio
+
     from ..sansio import HealRule
 
 _TIMEOUTS = ("startup_timeout", "request_timeout", "shutdown_grace")
@@ -34,23 +34,22 @@ class HarnessOptions(LaunchOptions, AgentOptions, total=False):
 
 
 class Settings:
-    """Checked options. It loads the core only for those that need it."""
+    """Options, checked as far as that takes no heavy import. The methods check the rest."""
 
     def __init__(self, options: HarnessOptions) -> None:
         if "timeout" in options:
-            raise TypeError("unknown option 'timeout'; for a deadline, use trio.move_on_after()")
+            raise TypeError(
+                "unknown option 'timeout'; a deadline belongs to a call: use trio.move_on_after(), "
+                "asyncio.timeout(), or run(..., timeout=) in blocking code"
+            )
         rest: dict[str, Any] = dict(options)
-        self.engine = {name: check_seconds(name, rest.pop(name, None)) for name in _TIMEOUTS}
+        self._engine = {name: check_seconds(name, rest.pop(name, None)) for name in _TIMEOUTS}
         self.connect, self.lazy = rest.pop("connect", None), rest.pop("lazy", None)
         if self.connect is not None and not callable(self.connect):
             raise TypeError(f"connect must be a function, not {type(self.connect).__name__}")
-        agent = {name: rest.pop(name) for name in _NEED_THE_CORE if name in rest}
-        heal = rest.pop("heal", None)
-        self.tracer = None
-        if (tracer_provider := rest.pop("tracer_provider", None)) is not None:
-            from .._tracing import tracer_of
-
-            self.tracer = tracer_of(tracer_provider)
+        self._agent = {name: rest.pop(name) for name in _NEED_THE_CORE if name in rest}
+        self._heal = rest.pop("heal", None)
+        self._tracer_provider = rest.pop("tracer_provider", None)
         check_options(rest, also_known=HarnessOptions.__optional_keys__)
         if self.connect:
             _refuse_what_shapes_a_process(rest)
@@ -60,16 +59,27 @@ class Settings:
         self.launch = cast(LaunchOptions, rest)
         # The others are the runtime's defaults. A model belongs to its provider, and is no default
         # for the sessions of another.
-        self.engine |= {name: rest.get(name) for name in ("provider", *_SENT_WITH_EACH_RUN)}
-        if agent:
-            from ..sansio import Options
+        self._engine |= {name: rest.get(name) for name in ("provider", *_SENT_WITH_EACH_RUN)}
 
-            self.engine["base"] = Options().add(**with_absolute_paths(cast(AgentOptions, agent)))
-        if heal is not None:
+    def engine(self) -> dict[str, Any]:
+        """The keywords of `Engine`."""
+        from ..sansio import Options
+
+        launch, agent = self.launch, with_absolute_paths(cast(AgentOptions, self._agent))
+        keywords = self._engine | {"base": Options().add(**agent)}
+        if self._heal is not None:
             # A patch or a profile may add routes that we do not know of.
-            knows_all = not any(rest.get(name) for name in ("patches", "profile", "cordis"))
-            providers = [DEFAULT_PROVIDER, *(rest.get("providers") or ())] if knows_all else []
-            self.engine["heal"] = heal_rules(heal, providers)
+            knows_all = not any(launch.get(name) for name in ("patches", "profile", "cordis"))
+            providers = [DEFAULT_PROVIDER, *(launch.get("providers") or ())] if knows_all else []
+            keywords["heal"] = heal_rules(self._heal, providers)
+        return keywords
+
+    def tracer(self) -> Any:
+        if self._tracer_provider is None:
+            return None
+        from .._tracing import tracer_of
+
+        return tracer_of(self._tracer_provider)
 
 
 def with_absolute_paths(options: AgentOptions) -> AgentOptions:

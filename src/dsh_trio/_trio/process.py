@@ -7,20 +7,48 @@ import signal
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
+from typing import IO
 
 import trio
 
-from .._errors import LaunchError
 from ..launch import Launch
-from .orphans import is_running, kill_orphans, new_marker
+from .boot import TERMINATE_GRACE, spawning
+from .orphans import is_running, kill_orphans
 
-_TERMINATE_GRACE = 2.0
 # How long a pipe may stay open after the process has gone, and the other way round.
 _LINGER = 1.0
 
 
+class _Adopted:
+    """What we use of `trio.Process`, for one that was started before Trio was."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self.stdin, self.stderr = _take_pipe(process.stdin), _take_pipe(process.stderr)
+        self.stdio = trio.StapledStream(self.stdin, _take_pipe(process.stdout))
+        self.pid, self.send_signal = process.pid, process.send_signal
+        self.terminate, self.kill = process.terminate, process.kill
+        self._process, self._exited = process, trio.Event()
+        token = trio.lowlevel.current_trio_token()
+        trio.lowlevel.start_thread_soon(
+            process.wait, lambda _: token.run_sync_soon(self._exited.set), "dsh_trio runtime"
+        )
+
+    @property
+    def returncode(self) -> int | None:
+        return self._process.returncode
+
+    async def wait(self) -> None:
+        await self._exited.wait()
+
+
+def _take_pipe(pipe: IO[bytes] | None) -> trio.lowlevel.FdStream:
+    assert pipe is not None
+    with pipe:
+        return trio.lowlevel.FdStream(os.dup(pipe.fileno()))
+
+
 class RuntimeProcess:
-    def __init__(self, process: trio.Process, launch: Launch, marker: str) -> None:
+    def __init__(self, process: trio.Process | _Adopted, launch: Launch, marker: str) -> None:
         assert process.stdio is not None
         self.stream: trio.abc.Stream = process.stdio
         self.pid: int = process.pid
@@ -31,23 +59,12 @@ class RuntimeProcess:
 
     @classmethod
     async def spawn(cls, launch: Launch) -> RuntimeProcess:
-        marker = new_marker()
-        try:
-            process = await trio.lowlevel.open_process(
-                launch.argv,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env=launch.env | {marker: "1"},
-                cwd=launch.cwd,
-                # Ctrl-C must reach us alone, so that the runtime is shut down in order.
-                start_new_session=True,
-            )
-        except OSError as error:
-            # The culprit may be the working directory.
-            culprit = error.filename or launch.argv[0]
-            raise LaunchError(f"cannot start the runtime: {error.strerror}: {culprit}") from error
-        return cls(process, launch, marker)
+        with spawning(launch) as (arguments, marker):
+            return cls(await trio.lowlevel.open_process(launch.argv, **arguments), launch, marker)
+
+    @classmethod
+    def adopt(cls, launch: Launch, process: subprocess.Popen[bytes], marker: str) -> RuntimeProcess:
+        return cls(_Adopted(process), launch, marker)
 
     @trio.lowlevel.enable_ki_protection
     async def watch(self, on_stderr: Callable[[bytes], object]) -> None:
@@ -77,7 +94,7 @@ class RuntimeProcess:
             process.terminate()
             if hasattr(signal, "SIGCONT"):
                 process.send_signal(signal.SIGCONT)
-            with trio.move_on_after(_TERMINATE_GRACE):
+            with trio.move_on_after(TERMINATE_GRACE):
                 await process.wait()
         if process.returncode is None:
             if hasattr(os, "killpg"):
@@ -85,7 +102,7 @@ class RuntimeProcess:
                 with suppress(OSError):
                     os.killpg(self.pid, signal.SIGKILL)
             process.kill()
-            await process.wait()
+        await process.wait()
         await self._reap()
         await self._close_pipes()
 
@@ -98,7 +115,7 @@ class RuntimeProcess:
         self._stderr_ended.set()
 
     async def _reap(self) -> None:
-        with trio.move_on_after(_TERMINATE_GRACE):
+        with trio.move_on_after(TERMINATE_GRACE):
             # One that forked just before it was killed is found in the next round.
             while self._marker and (killed := kill_orphans(self._marker, self.pid)):
                 while any(map(is_running, killed)):  # noqa: ASYNC110

@@ -8,6 +8,7 @@ from typing import Generic, Self, TypeVar
 import trio
 
 from .._current import current_job
+from .._misuse import ASYNC_STREAM, AsyncEvents, AsyncOnly, Unentered
 from ..sansio import Event, Prompt, Run, RunResult, RunSpec, TurnError, Usage
 from .driver import Driver
 from .jobs import RunNursery
@@ -15,7 +16,7 @@ from .jobs import RunNursery
 T = TypeVar("T")
 
 
-class RunStream(Generic[T]):
+class RunStream(AsyncEvents, Generic[T]):
     """A run in progress, from `stream()`. Iterate it for events."""
 
     session_id: str
@@ -94,8 +95,10 @@ class RunStream(Generic[T]):
             raise failure
 
 
-class RunBlock(Generic[T]):
+class RunBlock(Unentered, AsyncOnly, Generic[T]):
     """It opens no cancel scope in the caller's task, so an async generator may yield inside it."""
+
+    _advice = ASYNC_STREAM
 
     def __init__(self, place: Callable[[str], Driver], spec: RunSpec) -> None:
         self._place = place

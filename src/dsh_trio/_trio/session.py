@@ -12,6 +12,7 @@ import trio
 from .._checks import StrPath
 from .._current import current_job
 from .._errors import HarnessError
+from .._misuse import ASYNC_SESSION, AsyncOnly
 from .._options import AgentOptions
 from ..sansio import Event, Options, Prompt, RunResult, RunSpec, Until, Watch, check_session_id
 from .driver import Driver
@@ -35,10 +36,11 @@ class StreamOptions(AgentOptions, total=False):
     subagent_deltas: bool
 
 
-class Session:
+class Session(AsyncOnly):
     """A handle from `harness.session()`. The session is created or resumed on first use."""
 
     id: str
+    _advice = ASYNC_SESSION
 
     def __init__(
         self,

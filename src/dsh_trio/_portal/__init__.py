@@ -1,0 +1,37 @@
+"""How `dsh_trio.asyncio` and `dsh_trio.sync` reach the Trio API, which runs in a thread.
+
+Importing this loads neither Trio nor the core, so that a runtime can start first.
+"""
+
+from ._calls import TOOL_THREAD, Call, Hold, Outcome, block_on, see_through
+from ._handles import (
+    ClientBase,
+    EventsBase,
+    Handle,
+    HarnessBase,
+    PoolBase,
+    SessionBase,
+    StreamBase,
+    SubscriptionBase,
+    T,
+)
+from ._thread import Portal
+
+__all__ = [
+    "TOOL_THREAD",
+    "Call",
+    "ClientBase",
+    "EventsBase",
+    "Handle",
+    "HarnessBase",
+    "Hold",
+    "Outcome",
+    "PoolBase",
+    "Portal",
+    "SessionBase",
+    "StreamBase",
+    "SubscriptionBase",
+    "T",
+    "block_on",
+    "see_through",
+]
