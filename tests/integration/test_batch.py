@@ -215,3 +215,43 @@ def test_a_task_that_could_not_be_tried_is_left_to_do_and_stops_no_other(gateway
     assert "[left to do] b: AUTH" in said
     assert "[left to do] c: its workspace is gone" in said
     assert statuses() == {"a": "ok", "d": "ok"}
+
+
+def test_each_task_is_its_own_agent_and_a_broken_model_stops_no_other(gateway):
+    def script(request):
+        if request.model == "absent":
+            return HttpError(400, "No such model")
+        return Call("glob", {"pattern": "*"}) if request.prompt == "loop" else "Fine."
+
+    gateway.script = script
+    helper = {"description": "Helps.", "model": "tiny"}
+    own = {"model": "big", "system_prompt": "Be brief.", "subagents": {"helper": helper}}
+    write_tasks(
+        [
+            *({"id": id, "prompt": id, "model": "absent"} for id in ("lost", "skipped")),
+            {"id": "own", "prompt": "own", **own, "builtin_tools": ["read", "bash"]},
+            {"id": "loop", "prompt": "loop", "budget": {"steps": 9, "tokens": 1000}},
+            {"id": "typo", "prompt": "typo", "builtin_tools": ["raed"]},
+            *named("plain"),
+        ]
+    )
+    route = ["--api", "openai-completions", "--base-url", gateway.url, "--model", "small"]
+    said = batch(*route, "-j", "1", "--tools", "read,glob", "--max-steps", "2", code=1)
+    assert "no task on absent can succeed" in said
+    codes = {id: (result["error"] or {}).get("code") for id, result in results().items()}
+    assert codes == {"own": None, "loop": "BUDGET", "typo": "BAD_OPTION", "plain": None}
+    assert [(request.prompt, request.model) for request in gateway.requests] == [
+        *[("lost", "absent"), (CHECK_PROMPT, "absent"), ("own", "big")],
+        *[("loop", "small"), ("loop", "small"), (CHECK_PROMPT, "small"), ("plain", "small")],
+    ]
+    request = gateway.requests[2]
+    assert (sorted(request.tools), "Be brief." in request.system) == (["helper", "read"], True)
+    assert results()["own"]["agent"] == {"provider": "gateway", **own, "builtin_tools": ["read"]}
+
+
+def test_an_outage_that_spends_the_steps_is_not_the_tasks_failure(gateway):
+    gateway.script = lambda request: "OK" if request.prompt == CHECK_PROMPT else HttpError(500)
+    write_tasks(named("a"))
+    assert "[left to do] a: BUDGET" in batch("--max-steps", "1", code=1)
+    assert "there are: bash" in batch("--tools", "raed", code=2)
+    assert statuses() == {}

@@ -13,6 +13,7 @@ from importlib.metadata import version
 
 import pytest
 
+from dsh_trio import open_harness
 from dsh_trio.testing import Call, HttpError, Reply
 from tests.support import CURRENT, bash, echo, held, subagent, was_told_of_subagent
 
@@ -127,13 +128,20 @@ def test_a_pipe_gets_the_answer_alone(gateway):
     for shown in ("Let me delegate.", "[tool] subagent", "[subagent finished: ok]", "[retry 1"):
         assert shown in done.stderr
     assert "\x1b" not in done.stderr
+    # The attempt that was lost had been charged for its input.
+    assert f"[done] {11 * len(gateway.requests)} tokens in" in done.stderr
 
 
 def test_a_failed_turn_gives_no_answer_and_approvals_are_refused(gateway, workspace):
     gateway.script = [Reply("Saving.", calls=[escalation("touch made")]), HttpError(401, KEY)]
     done = cli("run", "Save.", "--permission-mode", "read-only", stdin="y\n", code=1)
     assert done.stdout == ""
-    for shown in ("[refused] bash", "dsh-trio: AUTH", "stdin is not part of the prompt"):
+    for shown in (
+        "[refused] bash",
+        "[approval] rejected",
+        "dsh-trio: AUTH",
+        "stdin is not part of the prompt",
+    ):
         assert shown in done.stderr
     assert not (workspace / "made").exists()
 
@@ -148,6 +156,9 @@ def test_json_from_a_third_party_gateway_with_an_image(gateway, monkeypatch, wor
     assert [event["text"] for event in events if event["type"] == "text_delta"] == ["A ", "dot."]
     assert (result["status"], result["response"], result["heals"]) == ("ok", "A dot.", 1)
     assert result["usage"]["output_tokens"] == 7
+    by_type = {event["type"]: event for event in events}
+    assert by_type["request_ended"]["usage"] == result["usage"]
+    assert by_type["step_started"]["step"] == by_type["step_ended"]["step"]
     [request] = gateway.requests
     assert (request.model, request.headers["authorization"]) == ("eye", "Bearer other")
     assert "data:image/" in json.dumps(request.body)
@@ -158,6 +169,44 @@ def test_a_timeout_and_a_cut_answer_have_their_own_codes(gateway):
     assert cli("run", "Hi.", "--timeout", "0.3", code=124).stdout == ""
     gateway.script = lambda request: Reply("Half", stop_reason="max_tokens")
     assert cli("run", "Hi.", code=3).stdout == "Half\n"
+
+
+@pytest.mark.parametrize("limit", ["--max-steps=3", "--token-budget=40"])
+def test_a_looping_model_gets_only_the_named_tools_and_is_stopped(gateway, limit):
+    gateway.script = lambda request: Call("glob", {"pattern": "*"})
+    done = cli("run", "Loop.", "--tools", "read, glob", limit, "--json", code=1)
+    result = records(done.stdout)[-1]
+    assert (result["error"]["code"], result["usage"]["input_tokens"]) == ("BUDGET", 33)
+    assert [sorted(request.tools) for request in gateway.requests] == [["glob", "read"]] * 3
+    assert f"--tools=read,glob {limit}" in done.stderr
+
+
+def test_a_misspelt_tool_is_misuse(gateway):
+    said = cli("run", "Hi.", "--tools", "raed", code=2).stderr
+    assert "raed" in said
+    assert "there are: bash" in said
+    assert not gateway.requests
+
+
+async def test_sessions_are_listed_by_title_forked_and_deleted(gateway):
+    gateway.script = echo
+    async with open_harness() as harness:
+        session = harness.session("s")
+        for prompt in ("One.", "Two.\x1b[2J"):
+            await session.run(prompt)
+        await session.set_title("A \u202etitle")
+        assert "cannot delete s: " in cli("sessions", "delete", "s", code=1).stderr
+    assert "has only 2 prompts" in cli("sessions", "fork", "s", "--before", "3", code=2).stderr
+    assert cli("sessions", "fork", "s", "copy", "--before", "2").stdout == "copy\n"
+    listed = {line.split()[0]: line for line in cli("sessions", "list").stdout.splitlines()}
+    assert listed.keys() == {"s", "copy"}
+    assert listed["s"].endswith("  A title")
+
+    assert "cannot delete absent" in cli("sessions", "delete", "absent", "s", code=1).stderr
+    async with open_harness() as harness:
+        assert [info.id for info in await harness.sessions()] == ["copy"]
+        await harness.run("Three.", session_id="copy")
+    assert gateway.requests[-1].user_texts == ["One.", "Three."]
 
 
 def test_a_closed_pipe_stops_the_agent_quietly(gateway):
@@ -273,7 +322,9 @@ def test_a_private_gateways_session_goes_nowhere_else_unasked(gateway):
     gateway.script = echo
     route = ["--api", "openai-completions", "--base-url", f"{gateway.url}/v1", "--model", "m"]
     cli("run", "A secret.", "--session", "s", *route, "--api-key-env", "DEEPSEEK_API_KEY")
-    assert "provider 'gateway'" in cli("run", "Next.", "--session", "s", code=2).stderr
+    said = cli("run", "Next.", "--session", "s", code=2).stderr
+    assert "provider 'gateway'" in said
+    assert "or --provider deepseek-official" in said
     assert len(gateway.requests) == 1
     assert cli("run", "Next.", "--session", "s", "--provider", "deepseek-official").stdout
 

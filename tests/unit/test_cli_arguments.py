@@ -92,6 +92,21 @@ def test_bad_flags(capsys, flags, cause):
     assert "secret" not in err
 
 
+@pytest.mark.parametrize("text, names", [("", []), ("none", []), ("a, b c,", ["a", "b", "c"])])
+def test_tool_lists(text, names):
+    args = _parser.build_parser().parse_args(["run", "--tools", text])
+    assert _options.builtin_tools(args) == names
+
+
+def test_a_logged_warning_stays_text():
+    code = (
+        "import logging; from dsh_trio._cli import main; main(['run', ' ']);"
+        "logging.getLogger('dsh_trio').warning('a\\x1b[2Jb')"
+    )
+    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert said.splitlines()[-1] == "ab"
+
+
 def chosen_key(*flags):
     words = ["run", "Hi.", "--permission-mode", "read-only", *flags]
     return _options.agent_options(_parser.build_parser().parse_args(words)).get("env")

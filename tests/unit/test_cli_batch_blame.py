@@ -28,6 +28,7 @@ async def blame(fake_options):
     "outcome, if_check_passes, if_check_fails",
     [
         (failure("CONTEXT_WINDOW_EXCEEDED"), "result", "result"),
+        (failure("BUDGET"), "result", "result"),
         (failure("INVALID_REQUEST"), "result", "stop"),
         (failure("A_NEW_CODE"), "result", "stop"),
         (failure("TIMEOUT", "timeout"), "result", "stop"),

@@ -54,6 +54,16 @@ def test_a_bom_crlf_and_blank_lines_change_nothing(load):
         (b'{"prompt": "x", "meta": NaN}', "NaN is not JSON"),
         (b'{"prompt": "x", "id": true}', "id"),
         (b'{"prompt": "x", "id": "7"}', "already used on line 1"),
+        (b'{"prompt": "x", "tools": []}', "unknown key 'tools'.*builtin_tools"),
+        (b'{"prompt": "x", "options": {}}', "unknown key 'options'"),
+        (b'{"prompt": "x", "model": 4}', "model must be"),
+        (b'{"prompt": "x", "permission_mode": "all"}', "read-only"),
+        (b'{"prompt": "x", "builtin_tools": "read"}', "builtin_tools must be a list"),
+        (b'{"prompt": "x", "budget": 5}', "budget must be an object of steps, tokens"),
+        (b'{"prompt": "x", "budget": {"step": 5}}', "unknown key 'step' in budget.*steps"),
+        (b'{"prompt": "x", "budget": {"steps": "5"}}', "steps must be an integer"),
+        (b'{"prompt": "x", "subagents": {"a": {}}}', "description"),
+        (b'{"prompt": "x", "subagents": {"a": {"cwd": "/"}}}', "unknown key 'cwd' in the subagent"),
         pytest.param(b"[" * 100_000, "", id="deep"),
     ],
 )
@@ -152,6 +162,7 @@ def test_one_batch_at_a_time_writes_an_output(batch, folder):
         ("--reasoning-effort high", "reasoning_effort was unset"),
         ("--system-prompt Brief.", 'system_prompt was unset and is now "Brief."'),
         ("--permission-mode read-only", 'permission_mode was "workspace-write"'),
+        ("--tools none", r"builtin_tools was unset and is now \[\]"),
         ("--profile sdk-minimal", 'profile was "sdk"'),
         ("--patch {}/tasks.jsonl", "patches was unset"),
         ("--cwd {}/workspace", 'cwd was "." and is now "workspace"'),
@@ -172,7 +183,24 @@ def test_results_of_other_options_are_not_mixed(batch, output, workspace, flags,
 def test_options_that_do_not_shape_an_answer_may_change(batch):
     batch(A)
     flags = "--model deepseek-v4-flash --permission-mode workspace-write -j 2 --timeout 5 --heal"
+    flags += " --max-steps 9 --token-budget 9"
     assert batch(A, flags=[*flags.split(), "--base-url", "http://127.0.0.1:1"]) == []
+
+
+def test_a_tasks_own_options_are_part_of_it_but_for_its_budget(batch, output):
+    big, small = ({"prompt": "x", "model": model} for model in ("big", "small"))
+    batch(big, small, A)
+    assert batch(small, big | {"budget": {"steps": 5}}, A | {"model": None}) == []
+    assert batch(small, big, flags=["--model", "unused"]) == []
+    assert batch(small, big, A | {"model": "big"}) == [A["prompt"]]
+    assert [agent["model"] for agent in column(output, "agent")] == ["big", "small", "big"]
+
+
+def test_a_task_may_only_narrow_the_permission_mode(load):
+    tasks = load(A | {"permission_mode": "read-only"}, B | {"permission_mode": "workspace-write"})
+    tasks.check_modes("workspace-write")
+    with pytest.raises(ValueError, match=r"line 2: .*give --permission-mode workspace-write"):
+        tasks.check_modes("read-only")
 
 
 def test_results_that_are_all_redone_may_get_another_model(batch, output):

@@ -21,8 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # Collecting at exit would only add 20 ms.
 
     from dsh_trio import HarnessError
-    from dsh_trio._cli._screen import complain
+    from dsh_trio._cli._screen import complain, show_logs_as_text
 
+    show_logs_as_text()
     try:
         exit_code: int = importlib.import_module(f"{__name__}.{args.command}").main(args)
         sys.stdout.flush()

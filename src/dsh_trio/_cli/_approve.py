@@ -23,7 +23,7 @@ class Approver:
         self.screen = trio.Lock()
         """Held during a question, so that no other output can cover it."""
         self.announced = trio.Semaphore(0)
-        """Released for each `approval/asked` event, once all before it has been shown."""
+        """Released for each ApprovalAsked, once all before it has been shown."""
         self.make_way: Callable[[], None] = lambda: None
 
     async def approve(self, name: str, arguments: dict[str, Any], reason: str) -> bool:

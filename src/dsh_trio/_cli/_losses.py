@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from dsh_trio import AssistantMessage, AttemptDiscarded, Event, Retry
+from dsh_trio import AssistantMessage, AttemptDiscarded, Event, Retry, StepStarted
 
 # An event's Unix time and sequence number. A forked session repeats both, and counts once.
 Stamp = tuple[float, int]
@@ -49,18 +49,18 @@ class Losses:
         for event in history:
             match event:
                 case Event(type="request/header"):
-                    route = self._routes[route_of(event) or _UNKNOWN]
-                case Event(type="step/start"):
+                    route = self._routes[_route_of(event) or _UNKNOWN]
+                case StepStarted():
                     retrying = False
                 case Retry():
                     retrying = True
                 case AttemptDiscarded(healable=True):
                     route.losses.add(_stamp(event))
-                case AssistantMessage() if not retrying and _is_finished(event):
+                case AssistantMessage(interrupted=False) if not retrying:
                     route.whole.add(_stamp(event))
 
 
-def route_of(event: Event) -> tuple[str, str] | None:
+def _route_of(event: Event) -> tuple[str, str] | None:
     """The provider and model that a stored event switches to."""
     match event.data if event.type == "request/header" else None:
         case {"header": {"config": {"provider": str(provider), "model": str(model)}}}:
@@ -68,11 +68,5 @@ def route_of(event: Event) -> tuple[str, str] | None:
     return None
 
 
-def _is_finished(message: AssistantMessage) -> bool:
-    """A reply that was cancelled half-way is stored too."""
-    return not message.data.get("interrupted")
-
-
 def _stamp(event: Event) -> Stamp:
-    stored = event.params["event"]
-    return stored["time"] / 1000, stored["seq"]
+    return event.time or 0, event.seq or 0

@@ -7,8 +7,12 @@ import json
 import logging
 import os
 import shlex
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
+from dsh_trio import ArgumentError, Budget
+from dsh_trio._cli._parser import NO_TOOLS
 from dsh_trio.launch import (
     DEFAULT_PROVIDER,
     LaunchOptions,
@@ -26,6 +30,18 @@ if TYPE_CHECKING:
     from dsh_trio import Pool
 
 UNSANDBOXED = "danger-full-access"
+_FLAGS = {"provider": "--provider", "model": "--model", "builtin_tools": "--tools"}
+
+
+class Route(NamedTuple):
+    """What a batch's task asks for. None leaves the choice to the flags."""
+
+    provider: str | None = None
+    model: str | None = None
+    reasoning_effort: str | None = None
+
+
+FLAGS_ROUTE = Route()
 
 
 def launch_options(args: argparse.Namespace) -> LaunchOptions:
@@ -41,25 +57,28 @@ def launch_options(args: argparse.Namespace) -> LaunchOptions:
     }
 
 
-def agent_options(args: argparse.Namespace, *, images: bool = False) -> LaunchOptions:
+def agent_options(
+    args: argparse.Namespace, *, images: bool = False, routes: Iterable[Route] = (FLAGS_ROUTE,)
+) -> LaunchOptions:
     """Raises ValueError for flags that do not fit together, and for a key that is missing."""
     if args.heal_rules and (args.heal or args.heal_trust):
         raise ValueError("--heal-rules takes the place of --heal and --heal-trust; give only one")
     options: LaunchOptions = {
         **launch_options(args),
-        "provider": args.provider,
+        "provider": named_provider(args),
         "model": args.model,
         "reasoning_effort": args.reasoning_effort,
         "max_tokens": args.max_tokens,
         "cwd": args.cwd,
         "permission_mode": args.permission_mode,
         "system_prompt": args.system_prompt,
+        "builtin_tools": builtin_tools(args),
         "instructions": args.instructions,
         "stall_timeout": args.stall_timeout,
         "mcp_servers": _mcp_servers(args),
     }
     if args.api:
-        options["providers"] = {args.provider or "gateway": _provider(args, images)}
+        options["providers"] = {str(named_provider(args)): _provider(args, images, routes)}
     elif args.context_window or args.header_env or args.compat:
         raise ValueError("--context-window, --header-env and --compat also need --api")
     elif args.provider not in (None, DEFAULT_PROVIDER):
@@ -72,6 +91,34 @@ def agent_options(args: argparse.Namespace, *, images: bool = False) -> LaunchOp
     if args.permission_mode is None:
         _require_sandbox(options)
     return options
+
+
+def named_provider(args: argparse.Namespace) -> str | None:
+    """None unless the user chose one, as naming it lets a stored session's history go there."""
+    return args.provider or ("gateway" if args.api else None)
+
+
+def permission_mode(args: argparse.Namespace) -> str:
+    return args.permission_mode or os.environ.get("DSH_PERMISSION_MODE") or "workspace-write"
+
+
+def builtin_tools(args: argparse.Namespace) -> list[str] | None:
+    if args.tools is None:
+        return None
+    return [] if args.tools == NO_TOOLS else args.tools.split(",")
+
+
+def budget(args: argparse.Namespace) -> Budget:
+    return Budget(steps=args.max_steps, tokens=args.token_budget)
+
+
+def in_terms_of_flags(args: argparse.Namespace, error: ArgumentError) -> ValueError:
+    if error.option == "provider" and not named_provider(args):
+        return ValueError(
+            f"{error}. Give that gateway's flags again, or --provider {DEFAULT_PROVIDER}"
+        )
+    flag = _FLAGS.get(error.option or "")
+    return ValueError(f"{flag}: {error}" if flag else str(error))
 
 
 def _add_key(args: argparse.Namespace, options: LaunchOptions) -> None:
@@ -104,12 +151,17 @@ def _require_sandbox(options: LaunchOptions) -> None:
             )
 
 
-def _provider(args: argparse.Namespace, images: bool) -> Provider:
+def _provider(args: argparse.Namespace, images: bool, routes: Iterable[Route]) -> Provider:
     if not (args.base_url and args.model):
         raise ValueError("--api also needs --base-url and --model")
-    effort = args.reasoning_effort
-    reasoning = ["off", "high"] if effort == "off" else bool(effort)
-    model = Model(args.model, args.context_window, images=images, reasoning=reasoning)
+    efforts: dict[str, set[str | None]] = defaultdict(set, {args.model: set()})
+    for provider, model, effort in routes:
+        if provider in (None, named_provider(args)):
+            efforts[model or args.model].add(effort or args.reasoning_effort)
+    models = [
+        Model(id, args.context_window, images=images, reasoning=_reasoning(id, asked, args))
+        for id, asked in efforts.items()
+    ]
     headers = {}
     for header, variable in _pairs("--header-env", args.header_env).items():
         headers[header] = os.environ.get(variable, "").strip()
@@ -117,7 +169,19 @@ def _provider(args: argparse.Namespace, images: bool) -> Provider:
             raise ValueError("a variable that --header-env names is not set")
     compat = {name: _value(text) for name, text in _pairs("--compat", args.compat).items()}
     # No default key: DeepSeek's must not go to a third party unasked.
-    return Provider(args.api, args.base_url, args.api_key_env, [model], headers, compat)
+    return Provider(args.api, args.base_url, args.api_key_env, models, headers, compat)
+
+
+def _reasoning(model: str, asked: set[str | None], args: argparse.Namespace) -> bool | list[str]:
+    levels = {level for level in (*asked, args.reasoning_effort) if level}
+    if "off" not in levels:
+        return bool(levels)
+    if None in asked:  # A model that has "off" is told to be so whenever no effort is named.
+        raise ValueError(
+            f"a task turns the reasoning of {model!r} off, so the others need a "
+            "reasoning_effort too; --reasoning-effort gives them one"
+        )
+    return sorted(levels | {"high"})
 
 
 def _mcp_servers(args: argparse.Namespace) -> dict[str, McpServer]:

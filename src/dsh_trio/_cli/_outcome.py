@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal
 
 import msgspec
+import trio
 
 from dsh_trio import (
+    ArgumentError,
     AssistantMessage,
-    Compacted,
     Event,
     HarnessError,
     Healed,
+    Retry,
     RunResult,
+    RunStream,
     TransportClosedError,
     TurnError,
     Usage,
@@ -22,8 +27,6 @@ Status = Literal["ok", "truncated", "failed", "timeout", "interrupted"]
 
 
 class Outcome:
-    """It counts from events, since a run that is cancelled or crashes has no result."""
-
     def __init__(self, session_id: str | None = None) -> None:
         self.session_id = session_id
         self.status: Status = "failed"
@@ -34,14 +37,32 @@ class Outcome:
         self.heals = 0
         self.started = False
         self.helpful_trust: str | None = None
+        self.bad_option: ArgumentError | None = None
+        self.retried: dict[str | None, str] = {}
+        """For each session whose last request failed and was to be retried, the failure's code."""
 
-    def count(self, event: Event) -> None:
-        self.started = True
-        self.session_id = self.session_id or event.session_id
-        if isinstance(event, AssistantMessage | Compacted):
-            self.usage += event.usage
-        elif isinstance(event, Healed):
-            self.heals += 1
+    async def follow(
+        self,
+        block: AbstractAsyncContextManager[RunStream[Any]],
+        seconds: float,
+        show: Callable[[Event], Awaitable[None]] | None = None,
+    ) -> None:
+        """See a run to its end, or stop it after `seconds`. The caller handles its error."""
+        run = None
+        try:
+            with trio.move_on_after(seconds) as limit:
+                async with block as run:
+                    self.session_id = run.session_id
+                    async for event in run:
+                        self._count(event)
+                        if show:
+                            await show(event)
+                    self.answered(await run.wait())
+        finally:
+            if run:  # Only now does it include a request that was stopped.
+                self.usage = run.usage
+        if limit.cancelled_caught and self.response is None:
+            self.timed_out(seconds)
 
     def answered(self, result: RunResult[Any]) -> None:
         self.status, self.response = "ok", result.final_response
@@ -50,6 +71,8 @@ class Outcome:
 
     def failed(self, error: HarnessError | ValueError) -> None:
         code = "RUNTIME_LOST" if isinstance(error, TransportClosedError) else "ERROR"
+        if isinstance(error, ArgumentError):
+            code, self.bad_option = "BAD_OPTION", error
         code = error.code if isinstance(error, TurnError) else code
         message = error.message if isinstance(error, TurnError) else str(error)
         if isinstance(error, TurnError) and (rule := error.suggested_rule):
@@ -74,6 +97,16 @@ class Outcome:
             "usage": msgspec.structs.asdict(self.usage),
             "heals": self.heals,
         }
+
+    def _count(self, event: Event) -> None:
+        self.started = True
+        match event:
+            case Healed():
+                self.heals += 1
+            case Retry():
+                self.retried[event.session_id] = event.code
+            case AssistantMessage():
+                self.retried.pop(event.session_id, None)
 
     def _end(self, status: Status, code: str, message: str) -> None:
         self.status, self.code, self.message = status, code, message

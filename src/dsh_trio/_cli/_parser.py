@@ -9,6 +9,7 @@ APIS = ("anthropic-messages", "openai-completions", "openai-responses")
 PERMISSION_MODES = ("read-only", "workspace-write", "danger-full-access")
 INSTRUCTIONS = ("none", "workspace", "all")
 TRUST_LEVELS = ("stop-reason", "closed", "open-text")
+NO_TOOLS = "none"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -19,7 +20,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("demo", _add_runtime, "watch the real runtime work with a scripted model; needs no key"),
         ("run", _define_run, "give the agent one prompt"),
         ("batch", _define_batch, "run a file of tasks; run it again to finish the rest"),
-        ("sessions", _define_sessions, "list or show stored sessions"),
+        ("sessions", _define_sessions, "list, show, fork or delete stored sessions"),
         ("doctor", _define_doctor, "check the set-up, and find routes that lose replies"),
         ("runtime", _define_runtime, "download the runtime ahead of its first use"),
         ("web", _define_web, "start the web UI with stream repair"),
@@ -58,8 +59,17 @@ def _define_sessions(parser: argparse.ArgumentParser) -> None:
     listing.add_argument("--subagents", action="store_true", help="include subagents' sessions")
     showing = actions.add_parser("show", help="print one session's transcript")
     showing.add_argument("id", help="the session's id")
+    forking = actions.add_parser("fork", help="copy a session's history, and print the copy's id")
+    forking.add_argument("id", help="the session's id")
+    forking.add_argument("new_id", nargs="?", help="the copy's id (default: a random one)")
+    forking.add_argument(
+        "--before", type=_count, metavar="N", help="copy only what precedes the Nth prompt"
+    )
+    deleting = actions.add_parser("delete", help="delete sessions and their subagents for good")
+    deleting.add_argument("ids", nargs="+", metavar="id", help="a session's id")
     for action in (listing, showing):
         action.add_argument("--json", action="store_true", help="print JSON Lines")
+    for action in (listing, showing, forking, deleting):
         _add_launch(action)
 
 
@@ -116,6 +126,14 @@ def _add_agent(parser: argparse.ArgumentParser) -> None:
     add("--cwd", metavar="DIR", help="the workspace (default: the current directory)")
     add("--permission-mode", choices=PERMISSION_MODES, help="default: workspace-write")
     add("--system-prompt", metavar="TEXT", help="your own system prompt")
+    add(
+        "--tools",
+        type=_tools,
+        metavar="NAMES",
+        help="offer only these built-in tools, such as read,grep,glob; or 'none'",
+    )
+    add("--max-steps", type=_count, metavar="N", help="stop a run after N model requests")
+    add("--token-budget", type=_count, metavar="N", help="stop a run once it has used N tokens")
     add(
         "--instructions",
         choices=INSTRUCTIONS,
@@ -191,6 +209,11 @@ def _port(text: str) -> int:
     if not (text.isdecimal() and int(text) <= 65535):
         raise argparse.ArgumentTypeError(f"{text!r} is not a port number from 0 to 65535")
     return int(text)
+
+
+def _tools(text: str) -> str:
+    """An empty list, as from an unset shell variable, must not lift the restriction."""
+    return ",".join(text.replace(",", " ").split()) or NO_TOOLS
 
 
 def _count(text: str) -> int:

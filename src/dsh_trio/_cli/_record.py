@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from dsh_trio._cli._options import builtin_tools, named_provider
 from dsh_trio._cli._outcome import Status
 from dsh_trio._cli._screen import json_line, one_line
 from dsh_trio._cli._tasks import Task, TasksFile
@@ -21,9 +22,17 @@ Agent = dict[str, Any]
 
 BOM = b"\xef\xbb\xbf"
 _LINE_START = b'{"id": '
-# Not the gateway's address or the heal rules: mending those is how a stopped batch goes on.
-_SHAPING = ("reasoning_effort", "max_tokens", "system_prompt", "permission_mode", "profile")
-_DEFAULTS = {"permission_mode": "workspace-write", "profile": "sdk", "cwd": os.curdir}
+# Not the gateway's address, the heal rules or the budget: changing those is how a batch goes on.
+_SHAPING = (
+    *("reasoning_effort", "max_tokens", "system_prompt", "permission_mode"),
+    *("instructions", "profile"),
+)
+_DEFAULTS = {
+    "permission_mode": "workspace-write",
+    "instructions": "workspace",
+    "profile": "sdk",
+    "cwd": os.curdir,
+}
 
 
 class Result(msgspec.Struct):
@@ -33,12 +42,14 @@ class Result(msgspec.Struct):
     usage: dict[str, int]
     workspace: str | None = None
     meta: Any = None
+    options: dict[str, Any] = {}
     agent: Agent | None = None
     """None in results written by 0.1.0."""
 
 
 def format_result(task: Task, outcome: dict[str, Any], agent: Agent) -> bytes:
     asked = {"prompt": task.prompt, "workspace": task.workspace, "meta": task.meta}
+    asked["options"] = task.options or None
     given = {name: value for name, value in asked.items() if value is not None}
     return json_line({"id": task.id, **outcome, **given, "agent": agent}).encode()
 
@@ -73,16 +84,19 @@ def agents_for(
 ) -> dict[str, Agent]:
     """The agent that each task gets from this command, by the task's key."""
     shared = {
-        "provider": args.provider or next(iter(options.get("providers") or ()), DEFAULT_PROVIDER),
+        "provider": named_provider(args) or DEFAULT_PROVIDER,
         "model": args.model or DEFAULT_MODEL,
         **{name: options.get(name) for name in _SHAPING},
+        "builtin_tools": builtin_tools(args),
         "patches": [_digest(path) for path in args.patch or ()] or None,
         "cordis": args.cordis and _digest(args.cordis),
     }
     # Relative, as a task's own workspace is, so that the whole folder can be moved.
     cwd = os.path.relpath(os.path.realpath(tasks.shared_workspace), os.path.realpath(tasks.folder))
     return {
-        key: _without_defaults({**shared, "cwd": None if task.workspace else cwd})
+        key: _without_defaults(
+            {**_layered(shared, task.options), "cwd": None if task.workspace else cwd}
+        )
         for key, task in tasks.tasks.items()
     }
 
@@ -96,6 +110,18 @@ def difference(earlier: Agent, now: Agent) -> str:
 
     changed = [name for name in earlier | now if earlier.get(name) != now.get(name)]
     return "; ".join(f"{n} was {shown(earlier, n)} and is now {shown(now, n)}" for n in changed)
+
+
+def _layered(shared: Agent, own: Agent) -> Agent:
+    agent = shared | {name: value for name, value in own.items() if name != "budget"}
+    if agent["provider"] != shared["provider"]:  # --model belongs to the flags' provider.
+        agent["model"] = own.get("model")
+    lists = [
+        each["builtin_tools"] for each in (shared, own) if each.get("builtin_tools") is not None
+    ]
+    if lists:
+        agent["builtin_tools"] = sorted(set(lists[0]).intersection(*lists))
+    return agent
 
 
 def _without_defaults(agent: Agent) -> Agent:

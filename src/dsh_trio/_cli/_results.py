@@ -67,7 +67,7 @@ class Results:
                 continue
             try:
                 result = parse_result(line)
-                mark = fingerprint(result.prompt, result.workspace, result.meta)
+                mark = fingerprint(result.prompt, result.workspace, result.meta, result.options)
                 usage = Usage(**result.usage)
             except (TypeError, ValueError, RecursionError) as error:
                 if is_torn(line):

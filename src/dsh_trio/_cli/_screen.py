@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import re
 import sys
@@ -79,3 +80,13 @@ def note(text: str, style: Style = "dim") -> None:
 
 def complain(text: str) -> None:
     note(f"dsh-trio: {text}", "bad")
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(self.format(record), "warn")
+
+
+def show_logs_as_text() -> None:
+    """A warning or a traceback may quote the model or the runtime."""
+    logging.lastResort = _Notes(logging.WARNING)

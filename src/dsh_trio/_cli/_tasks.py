@@ -12,6 +12,8 @@ from typing import Annotated, Any
 import msgspec
 
 from dsh_trio._cli._kept import KeptFile
+from dsh_trio._cli._parser import PERMISSION_MODES
+from dsh_trio._cli._task_options import NAMES, checked_options
 from dsh_trio.sansio import content_blocks
 
 _MAX_PROBLEMS = 10
@@ -24,12 +26,22 @@ class Task(msgspec.Struct):
     workspace: Annotated[str, msgspec.Meta(min_length=1)] | None = None
     timeout: Annotated[float, msgspec.Meta(gt=0)] | None = None
     meta: Any = None
+    options: dict[str, Any] = {}
+    """Its agent options, which the file spells as keys of their own."""
 
 
-def fingerprint(prompt: object, workspace: str | None, meta: object) -> str:
-    """What makes a task the same task. Neither its place in the file nor its timeout does."""
-    work = json.dumps([prompt, workspace, meta], sort_keys=True, allow_nan=False)
-    return hashlib.sha256(work.encode()).hexdigest()
+_KEYS = ("prompt", "id", "workspace", "timeout", "meta", *NAMES)
+
+
+def fingerprint(
+    prompt: object, workspace: str | None, meta: object, options: dict[str, Any]
+) -> str:
+    """What makes a task the same task. Its place in the file, timeout and budget do not."""
+    work = [prompt, workspace, meta]
+    # Left out when empty, because stored results hold ids that were made from this.
+    if shaping := {name: value for name, value in options.items() if name != "budget"}:
+        work.append(shaping)
+    return hashlib.sha256(json.dumps(work, sort_keys=True, allow_nan=False).encode()).hexdigest()
 
 
 class TasksFile:
@@ -72,6 +84,15 @@ class TasksFile:
                 self._refuse(self._lines[key], f"the workspace is not a directory: {folder}")
         self._raise_problems()
 
+    def check_modes(self, widest: str) -> None:
+        """Agents can often edit the tasks file, so it must not be a way out of the sandbox."""
+        for key, task in self.tasks.items():
+            mode = task.options.get("permission_mode", widest)
+            if PERMISSION_MODES.index(mode) > PERMISSION_MODES.index(widest):
+                why = f"a task may only narrow the mode {widest}; give --permission-mode {mode}"
+                self._refuse(self._lines[key], why)
+        self._raise_problems()
+
     def _read(self) -> None:
         with open(self.path, encoding="utf-8-sig", errors="surrogateescape") as file:
             for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_CHARACTERS), ""), 1):
@@ -86,7 +107,7 @@ class TasksFile:
                         self._refuse(number, str(error))
 
     def _add(self, task: Task, number: int) -> None:
-        mark = fingerprint(task.prompt, task.workspace, task.meta)
+        mark = fingerprint(task.prompt, task.workspace, task.meta, task.options)
         if task.id is None:
             # From the content, not the line number, so that it survives edits to other lines.
             self._repeats[mark] += 1
@@ -120,10 +141,11 @@ def _parse(line: str) -> Task:
     if not isinstance(fields, dict):
         raise ValueError('each line must be one JSON object, such as {"prompt": "Say hi."}')
     # A misspelt "workspace" would otherwise let the agent loose in the wrong folder.
-    if unknown := [key for key in fields if key not in Task.__struct_fields__]:
-        known = ", ".join(Task.__struct_fields__)
+    if unknown := [key for key in fields if key not in _KEYS]:
+        known = ", ".join(_KEYS)
         raise ValueError(f"unknown key {unknown[0][:80]!r} (expected {known}); extras go in meta")
     task = msgspec.convert(fields, Task)
+    task.options = checked_options(fields)
     if isinstance(task.id, str) and not task.id.strip():
         raise ValueError("the id is empty")
     content_blocks(task.prompt)

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from dsh_trio import (
+    ApprovalDecided,
     AssistantMessage,
     AttemptDiscarded,
     Compacted,
@@ -36,6 +37,8 @@ def describe(event: Event) -> tuple[str, Style] | None:
             return f"[tool] {one_line(f'{event.name} {_gist(event.arguments)}')}", "dim"
         case ToolResult(is_error=True):
             return f"[tool failed] {one_line(event.text, 200)}", "warn"
+        case ApprovalDecided(outcome=outcome):
+            return f"[approval] {one_line(outcome)}", "dim"
         case SubagentStarted():
             return f"[subagent started] {event.session_id}", "dim"
         case SubagentFinished():

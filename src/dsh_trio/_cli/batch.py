@@ -12,15 +12,25 @@ from contextlib import contextmanager
 
 import trio
 
-from dsh_trio import HarnessError, LaunchError, Pool, open_pool
+from dsh_trio import ArgumentError, Budget, HarnessError, LaunchError, Pool, open_pool
 from dsh_trio._cli._backup import recover
 from dsh_trio._cli._blame import Blame, Stopped
 from dsh_trio._cli._exit import FAILED, INTERRUPTED, OK
-from dsh_trio._cli._options import agent_options, apply_heal_flags, missing_key
+from dsh_trio._cli._options import (
+    FLAGS_ROUTE,
+    Route,
+    agent_options,
+    apply_heal_flags,
+    budget,
+    in_terms_of_flags,
+    missing_key,
+    permission_mode,
+)
 from dsh_trio._cli._outcome import Outcome, describe_usage
 from dsh_trio._cli._record import agents_for
 from dsh_trio._cli._results import Results, open_results
 from dsh_trio._cli._screen import complain, counted, note, one_line
+from dsh_trio._cli._task_options import as_keywords, routes_of
 from dsh_trio._cli._tasks import Task, TasksFile
 from dsh_trio.launch import LaunchOptions, choose_home, default_home
 
@@ -31,7 +41,9 @@ def main(args: argparse.Namespace) -> int:
     homes = [choose_home(args.home, args.profile, os.environ), default_home()]
     recover(homes, args.output)
     tasks = TasksFile(args.tasks, args.cwd)
-    options = agent_options(args, images=any(map(_has_image, tasks.tasks.values())))
+    routes = [route for task in tasks.tasks.values() for route in routes_of(task.options)]
+    options = agent_options(args, images=any(map(_has_image, tasks.tasks.values())), routes=routes)
+    tasks.check_modes(permission_mode(args))
     exit_code = OK
     with open_results(args.output, tasks, agents_for(tasks, args, options), homes) as results:
         results.read(retry_failed=args.retry_failed, allow_mixed=args.allow_mixed)
@@ -45,11 +57,16 @@ def main(args: argparse.Namespace) -> int:
         except KeyboardInterrupt:
             exit_code = INTERRUPTED
         except Stopped as stop:
+            if stop.outcome.bad_option and stop.route == FLAGS_ROUTE:
+                raise in_terms_of_flags(args, stop.outcome.bad_option) from None
             if stop.outcome.code == "MISSING_CREDENTIAL":
-                message = stop.outcome.message if args.provider else missing_key(args)
+                is_named = args.provider or stop.route.provider
+                message = stop.outcome.message if is_named else missing_key(args)
                 raise ValueError(message) from None
             complain(f"stopped, as no task can succeed. {stop}")
             exit_code = FAILED
+        except ArgumentError as error:
+            raise in_terms_of_flags(args, error) from None
         except (HarnessError, OSError) as error:
             complain(str(error))
             exit_code = FAILED
@@ -77,6 +94,8 @@ async def _run_all(
 
     async def work() -> None:
         for task in queue:
+            if (route := _route(task)) in blame.broken:
+                continue
             await pool.start()  # A restart after a crash is not this task's time.
             workspace, limit = tasks.workspace_of(task), task.timeout or args.timeout or math.inf
             if not os.path.isdir(folder := workspace or tasks.shared_workspace):
@@ -84,10 +103,10 @@ async def _run_all(
                 continue
             running.add(str(task.id))
             started = trio.current_time()
-            outcome = await _run_one(pool, task, workspace, limit)
+            outcome = await _run_one(pool, task, workspace, limit, budget(args))
             seconds = round(trio.current_time() - started, 3)
             running.remove(str(task.id))
-            if await blame.is_result(outcome, limit):
+            if await blame.is_result(outcome, limit, route):
                 results.add(task, {**outcome.record(), "seconds": seconds}, running)
                 if outcome.code:
                     _report(outcome.status, task, _cause(outcome))
@@ -96,7 +115,7 @@ async def _run_all(
                 _report("left to do", task, _cause(outcome))
 
     async with open_pool(min(size, workers), **options) as pool:
-        blame = Blame(pool)
+        blame = Blame(pool, (_route(tasks.tasks[key]) for key in pending))
         apply_heal_flags(args, pool)
         results.start()
         if results.statuses:
@@ -109,16 +128,24 @@ async def _run_all(
             except BaseExceptionGroup as group:
                 # What stops the whole batch, such as a full disk, strikes several workers alike.
                 raise group.exceptions[0] from None
+    for route, outcome in blame.broken.items():
+        name = one_line("/".join(filter(None, route))) or "the flags' model"
+        complain(f"no task on {name} can succeed, so those are left to do. {_cause(outcome)}")
 
 
-async def _run_one(pool: Pool, task: Task, workspace: str | None, seconds: float) -> Outcome:
+def _route(task: Task) -> Route:
+    """With no effort, as a bad one is the task's own fault."""
+    return Route(task.options.get("provider"), task.options.get("model"))
+
+
+async def _run_one(
+    pool: Pool, task: Task, workspace: str | None, seconds: float, limit: Budget
+) -> Outcome:
     outcome = Outcome()
     try:
-        with trio.move_on_after(seconds) as limit:
-            result = await pool.run(task.prompt, cwd=workspace, on_notification=outcome.count)
-            outcome.answered(result)
-        if limit.cancelled_caught:
-            outcome.timed_out(seconds)
+        options = as_keywords(task.options, limit)
+        options["cwd"] = workspace
+        await outcome.follow(pool.stream(task.prompt, **options), seconds)
     except LaunchError:
         raise
     except (HarnessError, ValueError) as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import math
 import os
 import shlex
 import stat
@@ -12,15 +11,13 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from dsh_trio import HarnessError, SessionNotFoundError, open_harness
+from dsh_trio import ArgumentError, open_harness
 from dsh_trio._cli import _exit
-from dsh_trio._cli._approve import Approver
-from dsh_trio._cli._options import UNSANDBOXED, agent_options, apply_heal_flags, missing_key
+from dsh_trio._cli._options import agent_options, in_terms_of_flags, missing_key
 from dsh_trio._cli._screen import complain, note
-from dsh_trio.launch import DEFAULT_PROVIDER, LaunchOptions
+from dsh_trio.launch import LaunchOptions
 
 if TYPE_CHECKING:
-    from dsh_trio import Harness
     from dsh_trio._cli._outcome import Outcome
     from dsh_trio.sansio import Prompt
 
@@ -38,7 +35,12 @@ _FLAGS_OF_ONE_RUN = ("command", "prompt", "session", "image", "json", "timeout")
 def main(args: argparse.Namespace) -> int:
     prompt = _prompt(args)
     options = agent_options(args, images=bool(args.image))
-    outcome = trio.run(_run, args, options, prompt)
+    if args.prompt and "-" not in args.prompt and _stdin_has_data():
+        note("stdin is not part of the prompt; add '-' as an argument to include it", "warn")
+    try:
+        outcome = trio.run(_run, args, options, prompt)
+    except ArgumentError as error:
+        raise in_terms_of_flags(args, error) from None
     if outcome.code == "MISSING_CREDENTIAL" and not args.provider:
         raise ValueError(missing_key(args))
     if not args.json or outcome.code:
@@ -77,62 +79,10 @@ def _read_stdin() -> str:
 
 
 async def _run(args: argparse.Namespace, options: LaunchOptions, prompt: Prompt) -> Outcome:
-    approver = Approver()
-    # Without a sandbox there is nothing to ask.
-    approve = None if args.permission_mode == UNSANDBOXED else approver.approve
-    async with open_harness(**options, approve=approve) as harness:
-        apply_heal_flags(args, harness)
-        if args.prompt and "-" not in args.prompt and _stdin_has_data():
-            note("stdin is not part of the prompt; add '-' as an argument to include it", "warn")
-        return await _converse(args, harness, approver, prompt)
+    async with open_harness(**options) as harness:
+        from dsh_trio._cli._converse import converse
 
-
-async def _converse(
-    args: argparse.Namespace, harness: Harness, approver: Approver, prompt: Prompt
-) -> Outcome:
-    from dsh_trio._cli._outcome import Outcome
-    from dsh_trio._cli._view import choose_view
-
-    if args.session is not None:
-        await _check_session(args, harness)
-    session = harness.session(args.session, cwd=args.cwd)
-    view, outcome = choose_view(session.id, as_json=args.json), Outcome(session.id)
-    approver.make_way = view.end_line
-    try:
-        with trio.move_on_after(args.timeout or math.inf) as limit:
-            async with session.stream(prompt) as run:
-                async for event in run:
-                    outcome.count(event)
-                    async with approver.screen:
-                        view.show(event)
-                    if event.type == "approval/asked":
-                        approver.announced.release()
-                outcome.answered(await run.wait())
-        if limit.cancelled_caught and outcome.response is None:
-            outcome.timed_out(args.timeout)
-    except HarnessError as error:
-        outcome.failed(error)
-    except KeyboardInterrupt:
-        outcome.interrupted()
-    view.finish(outcome.record())
-    return outcome
-
-
-async def _check_session(args: argparse.Namespace, harness: Harness) -> None:
-    from dsh_trio._cli._losses import route_of
-
-    try:
-        history = await harness.session(args.session).history()
-    except SessionNotFoundError:
-        note(f"no stored session is named {args.session}, so this starts one", "warn")
-        return
-    provider, _ = next(filter(None, map(route_of, reversed(history))), (DEFAULT_PROVIDER, ""))
-    if provider != DEFAULT_PROVIDER and not (args.provider or args.api):
-        raise ValueError(
-            f"session {args.session} last used the provider {provider!r}. Give that gateway's "
-            f"flags again, or --provider {DEFAULT_PROVIDER} to send its history there"
-        )
-    note(f"[continuing] {args.session}, in the workspace that it began in")
+        return await converse(args, harness, prompt)
 
 
 def _stdin_has_data() -> bool:
