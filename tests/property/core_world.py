@@ -47,7 +47,7 @@ class World:
         self.tape, self.enabled, self.bridge = iter(tape), enabled, bridge
         self.runtime = Runtime(sessions, bridge=bridge, modern=modern)
         self.jobs, self.others, self.calls = [], [], {}
-        self.steers, self.endings = {}, []
+        self.steers, self.endings, self.never_prompted = {}, [], []
         self.troubled, self.excused = set(), set()
         self.engine, self.link, self.is_over = Engine(), None, False
         started = self.engine.start()
@@ -131,6 +131,8 @@ class World:
         if jobs := [job for job in self.jobs if not job.done]:
             yield lambda: self.do(self.choose(jobs))
             yield lambda: self.do(self.choose(jobs), ToolError("no such thing"))
+            if "eof" in on:
+                yield lambda: (self.trouble(), self.exit())
             if "tool-bug" in on:
                 yield lambda: self.crash(self.choose(jobs))
 
@@ -157,6 +159,8 @@ class World:
 
     def cancel(self, task):
         self.trouble(task.session)
+        if not task.run.prompted.done:
+            self.never_prompted.append(task)
         task.run.cancel()
 
     def steer(self, task):
@@ -345,6 +349,7 @@ class World:
             assert task.run.feed.closed
             assert task.run.prompted.done
             assert task.prompts <= (task.run.prompted.error is None)
+        assert not any(task.prompts for task in self.never_prompted), "a prompt after its cancel"
         steers = [reply for _, reply in self.steers.values()]
         assert all(pending.done for pending in [*self.others, *steers])
         assert all(job.done for job in self.jobs)

@@ -36,7 +36,7 @@ def test_without_faults_each_run_gets_its_own_answer(bridge, tape, modern, featu
 @settings(max_examples=settings().max_examples // 2)
 @given(tapes, st.booleans(), features)
 def test_after_a_fault_each_run_gets_its_answer_or_an_error(bridge, fault, tape, modern, features):
-    enabled = [*features, fault, *(["tools"] if fault in ("tool-bug", "abort") else [])]
+    enabled = [*features, fault, *(["tools"] if fault in ("tool-bug", "abort", "eof") else [])]
     check(tape, bridge=bridge, modern=modern, enabled=enabled, sessions="a")
 
 
