@@ -1,5 +1,6 @@
 """Many different agents on one real runtime."""
 
+import json
 import os
 import signal
 from random import Random
@@ -216,3 +217,15 @@ async def test_a_crash_needs_no_pidfd(gateway, options, monkeypatch):
                 os.kill(harness.pid, signal.SIGKILL)
                 await run.wait()
         assert not is_alive(pid)
+
+
+async def test_a_patch_can_give_subagents_their_own_model(gateway, options, tmp_path):
+    config = {"provider": "spawn", "agentOptions": {"model": "deepseek-flash"}}
+    (patch := tmp_path / "patch.json").write_text(
+        json.dumps([{"id": "tool-subagent", "config": config}])
+    )
+    gateway.script = lambda request: subagent("child") if len(gateway.requests) == 1 else "Done."
+    async with open_harness(**options, patches=[patch]) as harness:
+        await harness.run("Go.", model="deepseek-v4-pro")
+    models = {request.user_texts[0]: request.model for request in gateway.requests}
+    assert models == {"Go.": "deepseek-v4-pro", "child": "deepseek-flash"}

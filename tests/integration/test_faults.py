@@ -275,5 +275,5 @@ async def test_a_deleted_workspace_is_named(options, workspace):
     async with open_harness(**options) as harness:
         os.kill(harness.pid, signal.SIGKILL)
         workspace.rmdir()
-        with pytest.raises(dsh_trio.LaunchError, match=f"No such file or directory: {workspace}"):
+        with pytest.raises(dsh_trio.HarnessError, match=f"does not exist: .{workspace}"):
             await harness.run("Go.")

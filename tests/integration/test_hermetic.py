@@ -226,19 +226,25 @@ async def test_search_is_offered_at_an_address_that_the_user_set(options, gatewa
 
 
 @pytest.mark.parametrize("version", [CURRENT, PREVIOUS])
-async def test_the_model_picks_only_routes_that_were_named(version, options_for, gateway):
+@pytest.mark.parametrize("bridge", [True, False])
+async def test_the_model_picks_only_routes_that_were_named(version, bridge, options_for, gateway):
     program = """
         const ask = (provider, model) => agent('child', {provider, model}).catch(() => null)
         await ask('deepseek-official', 'deepseek-v4-flash')
         return await ask('second', 'scripted')
     """
     workflow = Call("workflow", {"script": program, "meta": {"name": "w", "description": "d"}})
-    with Gateway(calls(workflow)) as first, Gateway(echo) as second:
+
+    def script(request):
+        return "Done." if request.tool_results or request.user_texts[0] != "go" else workflow
+
+    with Gateway(script) as first, Gateway(echo) as second:
         providers = {"first": first.provider(), "second": second.provider()}
-        gateway.script = echo
-        async with open_harness(**options_for(version), providers=providers, provider="first") as h:
-            await h.run("go")
-    assert (len(gateway.requests), len(second.requests)) == (0, 1), first.requests[-1].tool_results
+        options = options_for(version) | {"providers": providers, "provider": "first"}
+        async with open_harness(**options, bridge=bridge) as harness:
+            await harness.run("go")
+    # With the bridge, the run's own route holds for its whole tree.
+    assert (len(gateway.requests), len(second.requests)) == (0, 0 if bridge else 1)
 
 
 async def test_an_unwritable_user_home(options, gateway, tmp_path, monkeypatch):

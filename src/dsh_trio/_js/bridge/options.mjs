@@ -31,7 +31,10 @@ export class Options {
       }
       return prompts.shape(member, await assemble(context))
     })
-    const route = async ({ agent }, next) => withRoute(await next(), turns.runOf(agent).route)
+    const route = async ({ agent }, next) => {
+      const { hasOwnRoute, run } = turns.of(agent)
+      return hasOwnRoute ? next() : withRoute(await next(), run.route)
+    }
     ctx.on('agent/request', route, { prepend: true })
   }
 
@@ -63,7 +66,8 @@ export class Options {
 
   async #apply(member) {
     // The persona names the model from here, and subagents copy it.
-    member.agent.options = withRoute(member.agent.options, member.run.route)
+    if (!member.hasOwnRoute)
+      member.agent.options = withRoute(member.agent.options, member.run.route)
     this.permissions.apply(member, member.run)
     await this.offer.apply(member)
   }

@@ -21,7 +21,8 @@ export function installSteps(ctx, turns, calls) {
   const gate = (options, next) => {
     const agent = ctx.agents.get(options.sessionId)
     if (!agent) return next()
-    if (options.purpose === 'compaction') followRoute(options, agent, turns.runOf(agent).route)
+    const { hasOwnRoute, run } = turns.of(agent)
+    if (options.purpose === 'compaction' && !hasOwnRoute) followRoute(options, agent, run.route)
     return calls.isHooked('step', agent) ? ifAllowed(agent, options, next) : next()
   }
   ctx.on('llm/stream', gate, { global: true, prepend: true })

@@ -14,6 +14,7 @@ class Member {
   /** While a run is open on a root: that run's id once it is known, and the notices held back. */
   hold
   stopping = false
+  hasOwnRoute = false
   /** The runs that started its work. A job that is not listed is from `run`. */
   jobRuns = new Map()
   childRuns = new Map()
@@ -62,7 +63,7 @@ export class Turns {
     const track = (exec, next) => {
       if (!exec.agent) return next()
       const member = this.of(exec.agent)
-      return this.#toolCalls.run({ member, run: member.run }, next)
+      return this.#toolCalls.run({ member, run: member.run, tool: exec.name }, next)
     }
     ctx.on('tools/execute', track, { prepend: true })
   }
@@ -130,6 +131,9 @@ export class Turns {
     const parent = parentAgent ? this.of(parentAgent) : undefined
     const run = parent && this.cause?.member === parent ? this.cause.run : parent?.run
     const member = new Member(agent, parent, run ?? this.#defaults)
+    member.hasOwnRoute = Boolean(
+      parent && (parent.hasOwnRoute || this.#setsRoute(this.cause?.tool)),
+    )
     this.#members.set(agent, member)
     parent?.childRuns.set(agent.id, run)
 
@@ -144,6 +148,15 @@ export class Turns {
       send(message, needsOwnTurn ? 'next-turn' : target, wakeup)
     }
     return member
+  }
+
+  /** Whether the user's configuration gives the subagents of this tool a model of their own. */
+  #setsRoute(tool) {
+    return [...this.#ctx.loader.entries()].some(({ options: { name, config } }) => {
+      const isRow =
+        name?.endsWith('/dsh-tool-subagent') && (config?.toolName ?? 'subagent') === tool
+      return isRow && (config?.agentOptions || config?.modelSelectionSettings)
+    })
   }
 
   #originOf(member, message) {
