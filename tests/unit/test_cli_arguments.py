@@ -39,6 +39,27 @@ def test_start_up_loads_nothing_heavy(statement, unwanted):
     assert not {unwanted, "rich", "msgspec", "yaml", "filelock"} & set(loaded)
 
 
+@pytest.mark.parametrize("words", ["run Hi.", "sessions list", "batch tasks -o results"])
+def test_the_runtime_is_started_before_trio_is_imported(words, monkeypatch, tmp_path):
+    monkeypatch.delenv("DSH_RUNTIME_BIN")
+    monkeypatch.setenv("DEEPSEEK_API_KEY", "unused")
+    (tmp_path / "tasks").write_text('{"prompt": "Hi."}')
+    code = """
+import sys
+from dsh_trio._cli import main
+
+def stop_at_the_start(event, arguments):
+    if event == "subprocess.Popen":
+        sys.exit(f"trio is loaded: {'trio' in sys.modules}")
+
+sys.addaudithook(stop_at_the_start)
+main(sys.argv[1:])
+"""
+    command = [sys.executable, "-c", code, *words.split()]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.stderr == "trio is loaded: False\n"
+
+
 def test_a_missing_key_is_one_line(capsys):
     assert main(["run", "Hi."]) == 2
     out, err = capsys.readouterr()

@@ -1,13 +1,16 @@
-"""The part of ``dsh-trio run`` that needs the core: one run, shown as it happens."""
+"""The part of ``dsh-trio run`` that needs Trio: one run, shown as it happens."""
 
 from __future__ import annotations
 
 import argparse
 import math
 
+import trio
+
 from dsh_trio import (
     ApprovalAsked,
     ArgumentError,
+    EarlyStart,
     Event,
     Harness,
     HarnessError,
@@ -21,8 +24,17 @@ from dsh_trio._cli._view import choose_view
 from dsh_trio.sansio import Prompt
 
 
-async def converse(args: argparse.Namespace, harness: Harness, prompt: Prompt) -> Outcome:
+def converse(args: argparse.Namespace, early: EarlyStart, prompt: Prompt) -> Outcome:
     """Raises ArgumentError if the flags do not fit the runtime or the session."""
+
+    async def main() -> Outcome:
+        async with early.open_harness() as harness:
+            return await _run(args, harness, prompt)
+
+    return trio.run(main)
+
+
+async def _run(args: argparse.Namespace, harness: Harness, prompt: Prompt) -> Outcome:
     apply_heal_flags(args, harness)
     if args.session is not None:
         await _say_whether_stored(harness, args.session)

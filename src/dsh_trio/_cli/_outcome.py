@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
-import trio
 
 from dsh_trio import (
     ArgumentError,
@@ -17,11 +16,13 @@ from dsh_trio import (
     Healed,
     Retry,
     RunResult,
-    RunStream,
     TransportClosedError,
     TurnError,
     Usage,
 )
+
+if TYPE_CHECKING:
+    from dsh_trio import RunStream
 
 Status = Literal["ok", "truncated", "failed", "timeout", "interrupted"]
 
@@ -48,6 +49,8 @@ class Outcome:
         show: Callable[[Event], Awaitable[None]] | None = None,
     ) -> None:
         """See a run to its end, or stop it after `seconds`. The caller handles its error."""
+        import trio  # A batch reads its results with this module, before its runtimes start.
+
         run = None
         try:
             with trio.move_on_after(seconds) as limit:

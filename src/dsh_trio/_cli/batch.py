@@ -1,38 +1,27 @@
-"""``dsh-trio batch``."""
+"""``dsh-trio batch``. It imports Trio only once the runtimes are booting."""
 
 from __future__ import annotations
 
 import argparse
 import math
 import os
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
-import trio
-
-from dsh_trio import ArgumentError, Budget, HarnessError, LaunchError, Pool, open_pool
+from dsh_trio import ArgumentError, HarnessError, start_early
 from dsh_trio._cli._backup import recover
-from dsh_trio._cli._blame import Blame, Stopped
 from dsh_trio._cli._exit import FAILED, INTERRUPTED, OK
 from dsh_trio._cli._options import (
-    FLAGS_ROUTE,
-    Route,
     agent_options,
-    apply_heal_flags,
-    budget,
     in_terms_of_flags,
-    missing_key,
     permission_mode,
 )
-from dsh_trio._cli._outcome import Outcome, describe_usage
+from dsh_trio._cli._outcome import describe_usage
 from dsh_trio._cli._record import agents_for
 from dsh_trio._cli._results import Results, open_results
-from dsh_trio._cli._screen import complain, counted, note, one_line
-from dsh_trio._cli._task_options import as_keywords, routes_of
+from dsh_trio._cli._screen import complain, counted, note
+from dsh_trio._cli._task_options import routes_of
 from dsh_trio._cli._tasks import Task, TasksFile
-from dsh_trio.launch import LaunchOptions, choose_home, default_home
+from dsh_trio.launch import choose_home, default_home
 
 _TASKS_PER_RUNTIME = 16
 
@@ -51,20 +40,14 @@ def main(args: argparse.Namespace) -> int:
         tasks.check_workspaces(pending)
         try:
             if pending:
-                trio.run(_run_all, args, options, tasks, pending, results)
+                with start_early(_pool_size(args, len(pending)), **options) as early:
+                    from dsh_trio._cli._workers import run_tasks
+
+                    exit_code = run_tasks(args, early, tasks, pending, results)
             else:
                 results.start()
         except KeyboardInterrupt:
             exit_code = INTERRUPTED
-        except Stopped as stop:
-            if stop.outcome.bad_option and stop.route == FLAGS_ROUTE:
-                raise in_terms_of_flags(args, stop.outcome.bad_option) from None
-            if stop.outcome.code == "MISSING_CREDENTIAL":
-                is_named = args.provider or stop.route.provider
-                message = stop.outcome.message if is_named else missing_key(args)
-                raise ValueError(message) from None
-            complain(f"stopped, as no task can succeed. {stop}")
-            exit_code = FAILED
         except ArgumentError as error:
             raise in_terms_of_flags(args, error) from None
         except (HarnessError, OSError) as error:
@@ -80,102 +63,10 @@ def main(args: argparse.Namespace) -> int:
     return exit_code or FAILED
 
 
-async def _run_all(
-    args: argparse.Namespace,
-    options: LaunchOptions,
-    tasks: TasksFile,
-    pending: list[str],
-    results: Results,
-) -> None:
-    workers = min(args.concurrency, len(pending))
-    size = args.runtimes or min(math.ceil(workers / _TASKS_PER_RUNTIME), os.cpu_count() or 1)
-    queue = (tasks.tasks[key] for key in pending)
-    running: set[str] = set()
-
-    async def work() -> None:
-        for task in queue:
-            if (route := _route(task)) in blame.broken:
-                continue
-            await pool.start()  # A restart after a crash is not this task's time.
-            workspace, limit = tasks.workspace_of(task), task.timeout or args.timeout or math.inf
-            if not os.path.isdir(folder := workspace or tasks.shared_workspace):
-                _report("left to do", task, f"its workspace is gone: {folder}")
-                continue
-            running.add(str(task.id))
-            started = trio.current_time()
-            outcome = await _run_one(pool, task, workspace, limit, budget(args))
-            seconds = round(trio.current_time() - started, 3)
-            running.remove(str(task.id))
-            if await blame.is_result(outcome, limit, route):
-                results.add(task, {**outcome.record(), "seconds": seconds}, running)
-                if outcome.code:
-                    _report(outcome.status, task, _cause(outcome))
-                advance()
-            else:
-                _report("left to do", task, _cause(outcome))
-
-    async with open_pool(min(size, workers), **options) as pool:
-        blame = Blame(pool, (_route(tasks.tasks[key]) for key in pending))
-        apply_heal_flags(args, pool)
-        results.start()
-        if results.statuses:
-            note(f"{len(results.statuses):,} done earlier, {len(pending):,} to do")
-        with _progress(len(tasks.tasks), results) as advance:
-            try:
-                async with trio.open_nursery() as nursery:
-                    for _ in range(workers):
-                        nursery.start_soon(work)
-            except BaseExceptionGroup as group:
-                # What stops the whole batch, such as a full disk, strikes several workers alike.
-                raise group.exceptions[0] from None
-    for route, outcome in blame.broken.items():
-        name = one_line("/".join(filter(None, route))) or "the flags' model"
-        complain(f"no task on {name} can succeed, so those are left to do. {_cause(outcome)}")
-
-
-def _route(task: Task) -> Route:
-    """With no effort, as a bad one is the task's own fault."""
-    return Route(task.options.get("provider"), task.options.get("model"))
-
-
-async def _run_one(
-    pool: Pool, task: Task, workspace: str | None, seconds: float, limit: Budget
-) -> Outcome:
-    outcome = Outcome()
-    try:
-        options = as_keywords(task.options, limit)
-        options["cwd"] = workspace
-        await outcome.follow(pool.stream(task.prompt, **options), seconds)
-    except LaunchError:
-        raise
-    except (HarnessError, ValueError) as error:
-        outcome.failed(error)
-    return outcome
-
-
-def _cause(outcome: Outcome) -> str:
-    cause = one_line(f"{outcome.code}: {outcome.message}", 200)
-    if outcome.helpful_trust:
-        cause += f" (trust {outcome.helpful_trust} would have healed it)"
-    return cause
-
-
-def _report(status: str, task: Task, cause: str) -> None:
-    note(f"[{status}] {one_line(str(task.id))}: {cause}", "warn")
-
-
-@contextmanager
-def _progress(total: int, results: Results) -> Iterator[Callable[[], None]]:
-    if not sys.stderr.isatty():
-        yield lambda: None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
-    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "{task.description}"
-    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
-        bar = progress.add_task("", total=total, completed=len(results.statuses))
-        yield lambda: progress.update(bar, advance=1, description=describe_usage(results.usage))
+def _pool_size(args: argparse.Namespace, pending: int) -> int:
+    workers: int = min(args.concurrency, pending)
+    enough = min(math.ceil(workers / _TASKS_PER_RUNTIME), os.cpu_count() or 1)
+    return min(args.runtimes or enough, workers)
 
 
 def _summarise(args: argparse.Namespace, tasks: TasksFile, results: Results) -> None:

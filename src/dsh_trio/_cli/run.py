@@ -1,4 +1,4 @@
-"""``dsh-trio run``. It imports the core only once the runtime is booting."""
+"""``dsh-trio run``. It imports Trio and the core only once the runtime is booting."""
 
 from __future__ import annotations
 
@@ -9,13 +9,10 @@ import stat
 import sys
 from typing import TYPE_CHECKING
 
-import trio
-
-from dsh_trio import ArgumentError, open_harness
+from dsh_trio import ArgumentError, start_early
 from dsh_trio._cli import _exit
 from dsh_trio._cli._options import agent_options, in_terms_of_flags, missing_key
 from dsh_trio._cli._screen import complain, note
-from dsh_trio.launch import LaunchOptions
 
 if TYPE_CHECKING:
     from dsh_trio._cli._outcome import Outcome
@@ -38,7 +35,10 @@ def main(args: argparse.Namespace) -> int:
     if args.prompt and "-" not in args.prompt and _stdin_has_data():
         note("stdin is not part of the prompt; add '-' as an argument to include it", "warn")
     try:
-        outcome = trio.run(_run, args, options, prompt)
+        with start_early(**options) as early:
+            from dsh_trio._cli._converse import converse
+
+            outcome = converse(args, early, prompt)
     except ArgumentError as error:
         raise in_terms_of_flags(args, error) from None
     if outcome.code == "MISSING_CREDENTIAL" and not args.provider:
@@ -76,13 +76,6 @@ def _read_stdin() -> str:
     if not text.strip():  # As when the command before the pipe failed.
         raise ValueError("stdin is empty")
     return text
-
-
-async def _run(args: argparse.Namespace, options: LaunchOptions, prompt: Prompt) -> Outcome:
-    async with open_harness(**options) as harness:
-        from dsh_trio._cli._converse import converse
-
-        return await converse(args, harness, prompt)
 
 
 def _stdin_has_data() -> bool:
