@@ -196,6 +196,12 @@ def test_a_tasks_own_options_are_part_of_it_but_for_its_budget(batch, output):
     assert [agent["model"] for agent in column(output, "agent")] == ["big", "small", "big"]
 
 
+def test_counts_may_be_written_with_a_point(load):
+    whole = load({"prompt": "x", "max_tokens": 9, "budget": {"steps": 2}})
+    pointed = load({"prompt": "x", "max_tokens": 9.0, "budget": {"steps": 2.0}})
+    assert pointed.fingerprints == whole.fingerprints
+
+
 def test_a_task_may_only_narrow_the_permission_mode(load):
     tasks = load(A | {"permission_mode": "read-only"}, B | {"permission_mode": "workspace-write"})
     tasks.check_modes("workspace-write")

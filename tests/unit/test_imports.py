@@ -67,5 +67,5 @@ def test_the_cli_uses_only_public_names(imports):
 
     cli = [importer for importer in imports if is_within(importer, "dsh_trio._cli")]
     used = [(importer, *each) for importer in cli for each in imports[importer]]
-    assert ("dsh_trio._cli.batch", "dsh_trio", "Pool") in used
+    assert ("dsh_trio._cli", "dsh_trio", "HarnessError") in used
     assert [each for each in used if not is_allowed(*each)] == []

@@ -1,4 +1,4 @@
-"""From flags to the options of `open_harness`. Nothing here loads Trio or the core before the boot."""
+"""From flags to the options of `open_harness`. It loads neither Trio nor the core."""
 
 from __future__ import annotations
 

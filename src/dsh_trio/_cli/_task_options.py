@@ -17,7 +17,7 @@ NAMES = (
 
 def checked_options(fields: dict[str, Any]) -> dict[str, Any]:
     """Those among a task's `fields` that are set. Raises TypeError or ValueError."""
-    given = {name: fields[name] for name in NAMES if fields.get(name) is not None}
+    given = {name: _whole(fields[name]) for name in NAMES if fields.get(name) is not None}
     if given:
         Options().add(**as_keywords(given))
     return given
@@ -43,6 +43,13 @@ def routes_of(given: dict[str, Any], outer: Route = FLAGS_ROUTE) -> Iterator[Rou
     yield route
     for subagent in (given.get("subagents") or {}).values():
         yield from routes_of(subagent, route)
+
+
+def _whole(value: Any) -> Any:
+    """Every number here is a count, which pandas writes as 20.0 if some rows have none."""
+    if isinstance(value, dict):
+        return {name: _whole(each) for name, each in value.items()}
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _subagent(name: str, value: object) -> Subagent:
