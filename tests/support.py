@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 import uuid
 from pathlib import Path
 
@@ -38,6 +39,13 @@ async def eventually(condition):
     """For what gives no event, such as a process's exit. pytest-timeout bounds the wait."""
     while not (value := condition()):  # noqa: ASYNC110
         await trio.sleep(0.01)
+    return value
+
+
+def soon(condition):
+    """`eventually`, for blocking code."""
+    while not (value := condition()):
+        time.sleep(0.005)
     return value
 
 

@@ -44,7 +44,7 @@ class AsyncEvents(Guided):
 
 
 class BlockingEvents(Guided):
-    _advice = "read these events with a plain `for`; dsh_trio.asyncio has the async form"
+    _advice = "read these events with `for`; dsh_trio.asyncio has the async form"
 
     if not TYPE_CHECKING:
         __aiter__ = Guided._refuse

@@ -72,7 +72,8 @@ class Opening(_misuse.Unentered, _misuse.AsyncOnly, Generic[P]):
         return opened
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await _leave(self._opened.pop()._portal.hold, error)
+        portal = self._opened.pop()._portal
+        await _leave(portal, portal.hold, error)
 
 
 class _Handle(_portal.Handle):
@@ -116,7 +117,7 @@ class RunBlock(_misuse.Unentered, _misuse.AsyncOnly, Generic[T]):
         return RunStream(self._portal, await _wait_on(hold, self._portal.submit, hold.entered))
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await _leave(self._hold, error)
+        await _leave(self._portal, self._hold, error)
 
 
 class Session(_Handle, _portal.SessionBase, _misuse.AsyncOnly):
@@ -275,7 +276,7 @@ class Pool(_Handle, _portal.PoolBase):
     async def aclose(self) -> None:
         """End it as leaving its block would. Closing it again does nothing."""
         self._portal.check_can_close()
-        await _leave(self._portal.hold, None)
+        await _leave(self._portal, self._portal.hold, None)
 
 
 class Harness(Pool, _portal.HarnessBase):
@@ -295,16 +296,25 @@ def _running_loop() -> asyncio.AbstractEventLoop:
     )
 
 
-async def _settled(outcome: Outcome) -> None:
+def _event_for(outcome: Outcome) -> asyncio.Event:
     settled = asyncio.Event()
     outcome.listen(partial(_running_loop().call_soon_threadsafe, settled.set))
-    await settled.wait()
+    return settled
+
+
+def _keep_loop_awake(loop: asyncio.AbstractEventLoop, until: Outcome) -> None:
+    """IPython's kernel acts on an interrupt only when its loop next wakes."""
+    if not until.done:
+        loop.call_later(0.1, _keep_loop_awake, loop, until)
 
 
 async def _wait_on(call: Call, start: Callable[[Call], None], awaited: Outcome) -> Any:
     try:
+        settled = _event_for(awaited)
         start(call)
-        await _settled(awaited)
+        if _portal.in_notebook():
+            _keep_loop_awake(_running_loop(), awaited)
+        await settled.wait()
     except GeneratorExit:  # The task is being destroyed, and can wait for nothing.
         call.cancel()
         raise
@@ -315,17 +325,19 @@ async def _wait_on(call: Call, start: Callable[[Call], None], awaited: Outcome) 
 
 
 async def _see_through(call: Call, interruption: BaseException | None = None) -> None:
+    ended = _event_for(call)
     while not call.done:
         try:
-            await _settled(call)
+            await ended.wait()
         except asyncio.CancelledError as error:
             interruption = interruption or error
     if interruption is not None:
         raise call.outranks(interruption)
 
 
-async def _leave(hold: Hold, error: BaseException | None) -> None:
+async def _leave(portal: Portal, hold: Hold, error: BaseException | None) -> None:
     hold.leave(error)
-    if asyncio._get_running_loop():  # If not, the task is being destroyed.
+    # With no loop, the task is being destroyed.
+    if asyncio._get_running_loop() and not portal.is_inherited:
         await _see_through(hold)
         hold.raise_failure()

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Awaitable, Callable
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
@@ -131,15 +132,16 @@ class RunBlock(_misuse.Unentered, _misuse.BlockingOnly, Generic[T]):
     def __enter__(self) -> RunStream[T]:
         _refuse_to_block_a_loop()
         self._hold = hold = Hold(self._block, None)
+        # Ctrl-C can strike on the way into or out of the block, where no `try` covers it.
+        self._unless_left = weakref.finalize(self, hold.leave)
         return RunStream(self._portal, block_on(hold, self._portal.submit_for_thread, hold.entered))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        _leave(self._portal, self._hold, error)
-
-    def __del__(self) -> None:
-        # Ctrl-C can strike on the way into or out of the block, where no `try` covers it.
-        if hold := vars(self).get("_hold"):
-            hold.leave()
+        try:
+            _leave(self._portal, self._hold, error)
+        finally:
+            if self._hold.done:
+                self._unless_left.detach()
 
 
 class Session(_Handle, _portal.SessionBase, _misuse.BlockingOnly):
@@ -161,7 +163,8 @@ class Session(_Handle, _portal.SessionBase, _misuse.BlockingOnly):
             return self._call(timeout, partial(self._inner.run, prompt, output=output, **options))
         with RunBlock[T](self._portal, block, timeout) as run:
             for event in run:
-                if isinstance(callback(event), Awaitable):
+                if isinstance(outcome := callback(event), Coroutine):
+                    outcome.close()
                     raise TypeError("on_notification must not be async in dsh_trio.sync")
             return run.wait()
 
@@ -255,11 +258,13 @@ class Client(_Handle, _portal.ClientBase):
         self, session_id: str | None = None, *, timeout: float | None = None
     ) -> Subscription:
         """The timeout is for each wait for an event."""
+        _check_timeout(timeout)
         return Subscription(self._portal, self._subscribe("subscribe", session_id), timeout)
 
     def subscribe_session_tree(
         self, session_id: str, *, timeout: float | None = None
     ) -> Subscription:
+        _check_timeout(timeout)
         inner = self._subscribe("subscribe_session_tree", session_id)
         return Subscription(self._portal, inner, timeout)
 
@@ -361,7 +366,7 @@ def _check_timeout(timeout: float | None) -> None:
 
 
 def _leave(portal: Portal, hold: Hold, error: BaseException | None) -> None:
-    if portal.is_trio_thread:  # The garbage collector is ending a generator, and must not wait.
+    if portal.is_trio_thread or portal.is_inherited:  # Waiting would be for ever.
         hold.leave(error)
     else:
         see_through(hold, partial(hold.leave, error))
@@ -382,8 +387,7 @@ def _refuse_to_block_a_loop() -> None:
             "an async tool or hook must not block: make it a plain function, or make this call "
             "with asyncio.to_thread()"
         )
-    # A notebook runs every cell in a task, and expects cells to block.
-    if not sys.modules.keys() & {"ipykernel", "marimo"}:
+    if not _portal.in_notebook():  # That runs every cell in a task, and expects cells to block.
         raise RuntimeError(
             "dsh_trio.sync would block asyncio here: use dsh_trio.asyncio.open_harness(), or make "
             "this call with asyncio.to_thread()"

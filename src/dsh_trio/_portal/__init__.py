@@ -3,7 +3,7 @@
 Importing this loads neither Trio nor the core, so that a runtime can start first.
 """
 
-from ._calls import TOOL_THREAD, Call, Hold, Outcome, block_on, see_through
+from ._calls import TOOL_THREAD, Call, Hold, Outcome, block_on, in_notebook, see_through
 from ._handles import (
     ClientBase,
     EventsBase,
@@ -33,5 +33,6 @@ __all__ = [
     "SubscriptionBase",
     "T",
     "block_on",
+    "in_notebook",
     "see_through",
 ]

@@ -6,6 +6,7 @@ step that a caller takes is safe to repeat.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from contextvars import ContextVar, copy_context
@@ -114,7 +115,8 @@ class Call(Outcome):
 
         scope = trio.CancelScope()
         self._cancel_task = partial(trio.lowlevel.current_trio_token().run_sync_soon, scope.cancel)
-        self.checkpoint()
+        if self._is_cancelled:
+            scope.cancel()
         # A cancel from outside the scope means that Trio is ending.
         with suppress(trio.Cancelled), scope:
             return await self._work()
@@ -168,13 +170,21 @@ class Serving:
 serving: ContextVar[Serving | None] = ContextVar("dsh_trio.serving", default=None)
 
 
+def in_notebook() -> bool:
+    return "ipykernel" in sys.modules or "marimo" in sys.modules
+
+
 def block_on(call: Call, start: Callable[[Call], None], awaited: Outcome) -> Any:
     """Start `call` and wait. Whatever interrupts that is raised only once the call has stopped."""
     try:
         start(call)
         awaited.block()
     except BaseException as interruption:
-        see_through(call, call.cancel, interruption)
+        try:
+            see_through(call, call.cancel, interruption)
+        finally:
+            if not call.done:  # A second one struck on the way in, as when a wrapper forwards it.
+                see_through(call, call.cancel)
     return awaited.result()
 
 

@@ -35,13 +35,18 @@ class Portal:
 
     @property
     def is_trio_thread(self) -> bool:
+        """The garbage collector may end a generator there, and with it one of our blocks."""
         return threading.current_thread() is self._thread
+
+    @property
+    def is_inherited(self) -> bool:
+        return os.getpid() != self._pid
 
     def start(self, hold: Call) -> None:
         self._thread.start()
 
     def submit(self, call: Call) -> None:
-        if os.getpid() != self._pid:
+        if self.is_inherited:
             raise RuntimeError(
                 "this harness belongs to the parent process; open one after the fork"
             )
@@ -49,6 +54,7 @@ class Portal:
             self._tokens[0].run_sync_soon(_spawn, call)
         except RuntimeError:
             _refuse(call)
+        call.claim()  # Even if it is cancelled now, it runs to its first checkpoint, as under Trio.
 
     def submit_for_thread(self, call: Call) -> None:
         """If a tool makes this call, then cancelling the tool's run cancels it too."""
@@ -67,7 +73,7 @@ class Portal:
         async def work() -> Any:
             return function()
 
-        if self.is_trio_thread:  # As when the garbage collector ends a generator.
+        if self.is_trio_thread:
             return function()
         call = Call(work, None)
         try:
