@@ -19,6 +19,7 @@ from ._trio.boot import Boot
 if TYPE_CHECKING:
     from ._checks import StrPath
     from ._options import AgentOptions
+    from ._portal import Output
     from ._trio.client import InitializeOptions
     from ._trio.options import HarnessOptions
     from ._trio.session import RunOptions, StreamOptions
@@ -126,7 +127,7 @@ class Session(_Handle, _portal.SessionBase, _misuse.AsyncOnly):
     _advice = _misuse.ASYNC_SESSION
 
     async def run(
-        self, prompt: Prompt, *, output: type[T] | Any = None, **options: Unpack[RunOptions]
+        self, prompt: Prompt, *, output: Output[T] = None, **options: Unpack[RunOptions]
     ) -> RunResult[T]:
         callback, block = self._watched(prompt, output, options)
         if callback is None:
@@ -138,7 +139,7 @@ class Session(_Handle, _portal.SessionBase, _misuse.AsyncOnly):
             return await run.wait()
 
     def stream(
-        self, prompt: Prompt, *, output: type[T] | Any = None, **options: Unpack[StreamOptions]
+        self, prompt: Prompt, *, output: Output[T] = None, **options: Unpack[StreamOptions]
     ) -> RunBlock[T]:
         return RunBlock(self._portal, self._inner.stream(prompt, output=output, **options))
 
@@ -246,7 +247,7 @@ class Pool(_Handle, _portal.PoolBase):
         prompt: Prompt,
         *,
         session_id: str | None = None,
-        output: type[T] | Any = None,
+        output: Output[T] = None,
         **options: Unpack[RunOptions],
     ) -> RunResult[T]:
         session = Session(self._portal, self._session_for_one_run(session_id))
@@ -257,7 +258,7 @@ class Pool(_Handle, _portal.PoolBase):
         prompt: Prompt,
         *,
         session_id: str | None = None,
-        output: type[T] | Any = None,
+        output: Output[T] = None,
         **options: Unpack[StreamOptions],
     ) -> RunBlock[T]:
         session = Session(self._portal, self._session_for_one_run(session_id))

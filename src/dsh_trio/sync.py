@@ -22,6 +22,7 @@ from ._trio.boot import Boot
 if TYPE_CHECKING:
     from ._checks import StrPath
     from ._options import AgentOptions
+    from ._portal import Output
     from ._trio.client import InitializeOptions
     from ._trio.options import HarnessOptions
     from ._trio.session import RunOptions, StreamOptions
@@ -153,7 +154,7 @@ class Session(_Handle, _portal.SessionBase, _misuse.BlockingOnly):
         self,
         prompt: Prompt,
         *,
-        output: type[T] | Any = None,
+        output: Output[T] = None,
         timeout: float | None = None,
         **options: Unpack[RunOptions],
     ) -> RunResult[T]:
@@ -172,7 +173,7 @@ class Session(_Handle, _portal.SessionBase, _misuse.BlockingOnly):
         self,
         prompt: Prompt,
         *,
-        output: type[T] | Any = None,
+        output: Output[T] = None,
         timeout: float | None = None,
         **options: Unpack[StreamOptions],
     ) -> RunBlock[T]:
@@ -309,7 +310,7 @@ class Pool(_Handle, _portal.PoolBase):
         prompt: Prompt,
         *,
         session_id: str | None = None,
-        output: type[T] | Any = None,
+        output: Output[T] = None,
         timeout: float | None = None,
         **options: Unpack[RunOptions],
     ) -> RunResult[T]:
@@ -321,7 +322,7 @@ class Pool(_Handle, _portal.PoolBase):
         prompt: Prompt,
         *,
         session_id: str | None = None,
-        output: type[T] | Any = None,
+        output: Output[T] = None,
         timeout: float | None = None,
         **options: Unpack[StreamOptions],
     ) -> RunBlock[T]:

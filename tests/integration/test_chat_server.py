@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import operator
 import os
 import random
 import re
@@ -54,13 +55,12 @@ class Server:
             return list(map(json.loads, response))
 
     def descriptors(self):
-        """The worker's, and its runtime's files. Idle connections to the model come and go."""
+        """How many the worker has open, and how many its runtime has."""
         worker = self.pid
         if forked := [pid for pid in children(worker) if children(pid)]:
             [worker] = forked
         [runtime] = children(worker)
-        files = [link for link in Path(f"/proc/{runtime}/fd").iterdir() if link.is_file()]
-        return len(os.listdir(f"/proc/{worker}/fd")), len(files)
+        return [len(os.listdir(f"/proc/{pid}/fd")) for pid in (worker, runtime)]
 
 
 def children(pid):
@@ -165,9 +165,10 @@ def disconnect_at_random(server, gateway):
     soon(lambda: all(server.status(f"/chats/v{n}/stop") == 404 for n in range(DISCONNECTS)))
     streams = [r for r in gateway.requests[count:] if not r.prompt.startswith("approval")]
     soon(lambda: all(request.disconnected.is_set() for request in streams))
-    soon(lambda: all(now <= then for now, then in zip(server.descriptors(), before, strict=True)))
+    soon(lambda: all(map(operator.le, server.descriptors(), before)))
+    after = server.descriptors()
     gateway.script = echo
     assert server.lines("/chats/v1/messages", text="Back")[-1] == {"done": "re: Back"}
     delays.sort()
     print(f"closed in {delays[len(delays) // 2]:.3f} s, at most {delays[-1]:.3f} s; ", end="")
-    print(f"descriptors {before}, then {server.descriptors()}")
+    print(f"descriptors {before}, then {after}")

@@ -42,6 +42,7 @@ class Outcome:
         for listener in self._listeners:
             with suppress(RuntimeError):  # Its event loop has ended.
                 listener()
+        self._listeners.clear()  # So that no cycle keeps a run's events in memory.
 
     def listen(self, listener: Callable[[], object]) -> None:
         """It may be called more than once."""
@@ -76,7 +77,7 @@ class Call(Outcome):
         super().__init__()
         self.context = copy_context()
         self.context.run(caller_loop.set, loop)
-        self._work = work
+        self._work = [work]
         self._first: dict[None, str] = {}
         self._is_cancelled = False
         self._stop_error: HarnessError | None = None
@@ -119,7 +120,7 @@ class Call(Outcome):
             scope.cancel()
         # A cancel from outside the scope means that Trio is ending.
         with suppress(trio.Cancelled), scope:
-            return await self._work()
+            return await self._work.pop()()
         raise self._stopped()
 
     def _stopped(self) -> HarnessError:

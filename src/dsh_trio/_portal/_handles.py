@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar
 
 from .._checks import StrPath
 from ._thread import Portal
 
 if TYPE_CHECKING:
+    from types import UnionType
+    from typing import _SpecialForm
+
     import typing_extensions
 
     from .._trio.client import Client, Subscription
@@ -20,8 +23,10 @@ if TYPE_CHECKING:
     from ..sansio import Event, HealRule, Prompt, RunResult, Usage
 
     T = typing_extensions.TypeVar("T", default=Any)
+    # A class gives a run its type. A union or a Literal, like no `output`, leaves it at Any.
+    Output: TypeAlias = type[T] | UnionType | _SpecialForm | None
 else:
-    T = TypeVar("T")
+    T, Output = TypeVar("T"), Any
 
 C = TypeVar("C", bound="ClientBase")
 
