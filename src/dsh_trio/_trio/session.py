@@ -39,7 +39,6 @@ class StreamOptions(AgentOptions, total=False):
 class Session(AsyncOnly):
     """A handle from `harness.session()`. The session is created or resumed on first use."""
 
-    id: str
     _advice = ASYNC_SESSION
 
     def __init__(
@@ -49,10 +48,17 @@ class Session(AsyncOnly):
         options: Options,
         one_shot: bool = False,
     ) -> None:
-        self.id = f"session-{os.urandom(16).hex()}" if id is None else check_session_id(id)
+        self._is_unseen = id is None
+        self._id = f"session-{os.urandom(16).hex()}" if id is None else check_session_id(id)
         self._place = place
         self._options = options
         self._one_shot = one_shot
+
+    @property
+    def id(self) -> str:
+        """The name under which it is stored."""
+        self._is_unseen = False  # Whoever knows the id may store a session under it.
+        return self._id
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r}>"
@@ -190,6 +196,7 @@ class Session(AsyncOnly):
     def _open(self, prompt: Prompt, output: Any, watch: Watch, options: Any) -> RunBlock[Any]:
         until = options.pop("until", "settled")
         base = self._options.add(**with_absolute_paths(options))
+        is_new = self._is_unseen
         spec = RunSpec(self.id, prompt, output=output, until=until, watch=watch, base=base)
-        spec.new = spec.release = self._one_shot
+        spec.new, spec.release = is_new, self._one_shot
         return RunBlock(self._place, spec)

@@ -31,6 +31,10 @@ IDLE_ROWS = (
     "plugin-manager",
     # Describes every plugin's configuration for a settings page, and nothing else asks it.
     "settings",
+    # What only those rows use.
+    *("typert", "config-editor", "storage", "storage-json", "storage-domain"),
+    # The web page's slash commands, and its choice of a model.
+    *("commands", "command-compact", "command-feedback", "command-goal", "agent-default-model"),
 )
 # The shell of `sdk-minimal` ignores SIGTERM, so each cancel and close would wait out 3 s of grace.
 # A patch replaces a row's config whole, so the stock timeout is repeated.

@@ -6,6 +6,7 @@
 import { loadAddonAlone } from './addon.mjs'
 import { compressSmallInputsAtOnce } from './compress.mjs'
 import { deferLibraries } from './defer.mjs'
+import { readMetadataAtOnce } from './metadata.mjs'
 import { openMemory, rememberPackageScan, rememberResolutions } from './resolve.mjs'
 
 const Module = process.getBuiltinModule('node:module')
@@ -15,6 +16,7 @@ export function speedUp(cache, replaceFile) {
   Module.enableCompileCache?.(`${cache}/compiled`)
   loadAddonAlone(cache, replaceFile)
   compressSmallInputsAtOnce()
+  readMetadataAtOnce()
 
   // The first hooks that anyone registers are the packer's, for its virtual file system.
   const register = Module.registerHooks

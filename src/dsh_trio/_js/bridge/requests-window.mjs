@@ -50,16 +50,17 @@ export class Windows {
     this.#limits.clear()
   }
 
-  /** The request's size and its output limit, or that it must stay `unsent`. */
+  /** The request's `size()`, which costs time, and its output limit, or that it must stay `unsent`. */
   async fit(options, session) {
     const route = await this.route(options)
     if (!route) return undefined
-    const prompt = this.measure(session)?.prompt ?? roughSize(options)
+    const size = () => this.measure(session)?.prompt ?? roughSize(options)
     const library = this.#library(route.provider)
     // Only a third-party route's window is declared. Elsewhere the server is the first to judge.
     const limits = (library || this.#refusers.has(route.provider)) && (await this.limits(route))
-    if (!limits) return { route, prompt, output: route.maxTokens }
+    if (!limits) return { route, size, output: route.maxTokens }
 
+    const prompt = size()
     if (library) this.#replaceLibraryClamp(library)
     else this.#clampOtherAdapters()
     // A summary's request has been fitted already.
@@ -67,7 +68,7 @@ export class Windows {
     const left = Math.min(limits.usable - prompt, limits.mostOutput)
     const room = isSummary ? route.maxTokens : left
     const output = Math.min(room, route.maxTokens ?? room)
-    return { route, prompt, room, output, unsent: room < limits.leastOutput }
+    return { route, size: () => prompt, room, output, unsent: room < limits.leastOutput }
   }
 
   /**

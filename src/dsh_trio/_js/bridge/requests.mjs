@@ -26,7 +26,8 @@ export function installRequests(ctx, peer) {
     const watch = new Watch(options.provider, fit)
 
     const explained = async (failure) => {
-      const { route, prompt, output, unsent } = fit
+      const { route, output, unsent } = fit
+      const prompt = fit.size()
       const fixed = unsent ? windows.fixedPart(options) : 0
       const facts = { ...failure, ...watch.facts(), route, prompt, fixed, output, unsent }
       const verdict = await ask('failed', facts, options.signal).catch(() => undefined)

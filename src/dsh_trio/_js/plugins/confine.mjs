@@ -24,7 +24,7 @@ export function confine(ctx, settings, FsError) {
   if (ctx.get('fs')?.sandboxMode === undefined) return
   // The user's configuration may keep these outside the home.
   const moved = [plain(ctx, 'sessionPersistence')?.root, plain(ctx, 'credentials')?.spec?.filename]
-  const hidden = [...settings.hidden, ...moved.filter(Boolean)]
+  const hidden = [...new Set([...settings.hidden, ...moved.filter(Boolean)])]
   const readable = [...settings.readable, dirname(process.execPath)]
   const policyNow = () => ctx.get('sandboxPolicy').resolve({ session: currentSession(ctx) })
   const foldersOf = (policy, alsoHidden = []) =>

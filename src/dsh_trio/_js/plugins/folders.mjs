@@ -1,6 +1,6 @@
 // Which folders a confined agent may see and write. The innermost rule for a path decides.
 
-import { realpathSync } from 'node:fs'
+import { existsSync, realpathSync } from 'node:fs'
 import { basename, dirname, isAbsolute, join, relative, sep } from 'node:path'
 
 // What is hidden of a home that is itself the workspace.
@@ -56,9 +56,10 @@ export function isWithin(path, folder) {
 /** `path` without links, as far as it exists. */
 export function real(path) {
   try {
-    return realpathSync.native(path)
+    if (existsSync(path)) return realpathSync.native(path) // Asking costs less than an error.
   } catch {
-    const parent = dirname(path)
-    return parent === path ? path : join(real(parent), basename(path))
+    // It has just gone.
   }
+  const parent = dirname(path)
+  return parent === path ? path : join(real(parent), basename(path))
 }

@@ -129,15 +129,23 @@ class Link(Dispatcher):
         problem = self.startup_problem()
         return f"the runtime exited with code {code}" + (f": {problem}" if problem else "")
 
-    def _take_notification(self, notification: Notification) -> None:
-        if notification.type.startswith("trio/"):
-            self._hear_bridge(notification)
-            if notification.method != "trio/event":
-                return
-        self.router.route(without_secrets(self.launch.redact, notification))
+    def _screen(self, messages: list[Message], data: bytes) -> list[Message]:
+        # Searching a whole read for secrets costs far less than searching each frame for failures.
+        # Only its first line, which makes two messages at most, may have begun in an earlier read.
+        redact, suspects = self.launch.redact, messages[:2]
+        if len(messages) > 2 and redact(text := data.decode(errors="replace")) != text:
+            suspects = messages
+        messages[: len(suspects)] = [
+            without_secrets(redact, it) if type(it) is Notification else it for it in suspects
+        ]
+        return messages
 
     def _take(self, message: Message) -> None:
-        if isinstance(message, Request) and message.method.startswith("trio/"):
+        if isinstance(message, Notification) and message.type.startswith("trio/"):
+            self._hear_bridge(message)
+            if message.method == "trio/event":
+                self.router.route(message)
+        elif isinstance(message, Request) and message.method.startswith("trio/"):
             self._hear_bridge(message)
         else:
             super()._take(message)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from ..._errors import HarnessError
-from .._events import Event, Healed, HealRefused, Notification, ToolNames, Usage, decode_event
+from .._events import Event, Healed, HealRefused, Notification, ToolNames, Usage, reader_of
 from .._heal import HealRule
 from .._json import Frame
-from .._wire import reread
+from .._wire import is_whole_address, reread
 
 T = TypeVar("T")
+_HEAD_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,13 @@ class RunResult(Generic[T]):
     @cached_property
     def notifications(self) -> list[Event]:
         """All that happened in the session and its descendants, in wire order, without deltas."""
-        return _decode(map(reread, self._frames))
+        return _decode(self._frames, lambda _: True)
 
     @cached_property
     def events(self) -> list[Event]:
         """The root session's stored events."""
-        return _decode(
-            found
-            for found in map(reread, self._frames)
-            if found.session_id == self.session_id and found.method == "session.event"
-        )
+        stored = (self.session_id, "session.event")
+        return _decode(self._frames, lambda it: (it.session_id, it.method) == stored)
 
 
 class TurnError(HarnessError):
@@ -81,11 +79,20 @@ class Failure(Exception):
         self.code = code
 
 
-def _decode(notifications: Iterable[Notification]) -> list[Event]:
-    # Sharing the ids and types saves a third of the memory.
-    names: dict[Any, Any] = {}
-    share, name_tool = names.setdefault, ToolNames().add_to
-    return [
-        name_tool(decode_event(share(n.session_id, n.session_id), share(n.type, n.type), n.frame))
-        for n in notifications
-    ]
+def _decode(frames: list[Frame], is_wanted: Callable[[Notification], bool]) -> list[Event]:
+    # Frames with one head share an id and a type, which saves a parse and a third of the memory.
+    kinds: dict[bytes, Any] = {}
+    events, name_tool = [], ToolNames().add_to
+    for frame in frames:
+        head = frame[:_HEAD_BYTES].partition(b',"seq":')[0] if type(frame) is bytes else b""
+        if (kind := kinds.get(head)) is None:
+            found = reread(frame)
+            origin: Any = {"session_id": found.session_id, "type": found.type}
+            kind = reader_of(found.type) if is_wanted(found) else None, origin
+            if is_whole_address(head):
+                kinds[head] = kind
+        read, origin = kind
+        if read:
+            origin["frame"] = frame
+            events.append(name_tool(read(origin)))
+    return events

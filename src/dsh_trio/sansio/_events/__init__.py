@@ -5,6 +5,7 @@ from ._decode import DELTA as DELTA
 from ._decode import ToolNames as ToolNames
 from ._decode import decode_event as decode_event
 from ._decode import read_data as read_data
+from ._decode import reader_of as reader_of
 from ._feed import BUDGET_BYTES as BUDGET_BYTES
 from ._feed import Feed as Feed
 from ._notification import Notification as Notification

@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from msgspec.structs import replace
 
 from ..._errors import ProtocolError
-from .._json import Frame, loads
+from .._json import Frame, decoder_for, loads
 from . import _types as events
 from . import payloads as wire
 from ._types import Event, Usage
@@ -147,16 +147,38 @@ def read_data(frame: Frame, payload: Any) -> Any:
     return loads(frame, _framed(payload, True)).params.event.data
 
 
+@cache
+def _reader(type: str) -> Callable[[_Origin], Event]:
+    """Only for the types in the tables, which keeps the cache small."""
+    in_event = type in EVENT_TYPES
+    payload, build = EVENT_TYPES[type] if in_event else METHODS[type]
+    shape = _framed(payload, in_event)
+    decode = decoder_for(shape).decode
+
+    def read(origin: _Origin) -> Event:
+        try:
+            params = decode(origin["frame"]).params
+        except (ValueError, RecursionError):
+            try:
+                params = loads(origin["frame"], shape).params  # It repairs what it can.
+            except ProtocolError:
+                return _unknown(origin)
+        return build(params.event.data if in_event else params, origin)
+
+    return read
+
+
+def _unknown(origin: _Origin) -> Event:
+    return events.UnknownEvent(**origin)
+
+
+def reader_of(type: str) -> Callable[[_Origin], Event]:
+    """What decodes events of this type. It never raises, and does not keep its argument."""
+    return _reader(type) if type in EVENT_TYPES or type in METHODS else _unknown
+
+
 def decode_event(session_id: str | None, type: str, frame: Frame) -> Event:
-    origin: _Origin = {"session_id": session_id, "type": type, "frame": frame}
-    try:
-        if builder := EVENT_TYPES.get(type):
-            return builder[1](read_data(frame, builder[0]), origin)
-        if builder := METHODS.get(type):
-            return builder[1](loads(frame, _framed(builder[0], False)).params, origin)
-    except ProtocolError:
-        pass
-    return events.UnknownEvent(session_id=session_id, type=type, frame=frame)
+    return reader_of(type)({"session_id": session_id, "type": type, "frame": frame})
 
 
 class ToolNames:

@@ -55,7 +55,7 @@ class Router:
                 self.lineage.add(event.parent_id, session_id)
         matched = False
         feeds, parents = self._feeds, self.lineage.parents
-        if None in feeds or session_id in feeds or session_id in parents:
+        if feeds and (None in feeds or session_id in feeds or session_id in parents):
             for feed in self._feeds_for(session_id):
                 feed.put(notification)
                 matched = True

@@ -98,31 +98,34 @@ class Dispatcher(Machine):
 
     def receive_data(self, data: bytes) -> None:
         """Take in the next bytes of the stream."""
-        self._dispatch(self.connection.receive_data(data), None)
+        self._dispatch(self._screen(self.connection.receive_data(data), data), None)
 
     def close(self, error: HarnessError) -> None:
         """The stream ended or is given up: everything that still waits fails with `error`."""
-        self._dispatch(self.connection.receive_eof(), error)
+        self._dispatch(self._screen(self.connection.receive_eof(), b""), error)
+
+    def _screen(self, messages: list[Message], data: bytes) -> list[Message]:
+        """A subclass's chance to change the messages whose lines ended in `data`."""
+        return messages
 
     def _dispatch(self, messages: list[Message], eof_error: HarnessError | None) -> None:
         if messages and isinstance(last := messages[-1], Closed):
             self.error = eof_error or ProtocolError(last.fault)
-        agenda = self.agenda
+        agenda, route = self.agenda, self.router.route
         agenda.run()
         for message in messages:
-            if type(message) is Notification:
-                self._take_notification(message)
+            if type(message) is Notification and message.method == "session.event":
+                route(message)  # Nearly all are.
             else:
                 self._take(message)
             # Now, so that tasks see replies and events in the order of the wire.
             if agenda.ready:
                 agenda.run()
 
-    def _take_notification(self, notification: Notification) -> None:
-        self.router.route(notification)
-
     def _take(self, message: Message) -> None:
         match message:
+            case Notification():
+                self.router.route(message)
             case Response(id=id) if id in self._replies:
                 _answer(self._replies[id], message)
             case Request():
