@@ -27,6 +27,13 @@ def script(request):
             return Reply(["Once", " upon"], hold=threading.Event())
         case "tool" if not request.tool_results:
             return Call("repeat", {"text": "x" * int(argument)})
+        case "calls" if not request.tool_results:
+            name, parameter, count = argument.split()
+            return Reply(calls=[Call(name, {parameter: f"Hi {n}."}) for n in range(int(count))])
+        case "numbers":
+            return Call("submit_output", {"output": list(range(int(argument.split()[0])))})
+        case "hi":
+            return request.headers["content-length"]
         case "echo":
             return argument
     return "Hello."

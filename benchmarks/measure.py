@@ -33,6 +33,11 @@ class Stopwatch:
         return sorted(self.laps)[len(self.laps) // 2]
 
 
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+
+
 def traced_bytes():
     gc.collect()
     return tracemalloc.get_traced_memory()[0]

@@ -67,9 +67,13 @@ def warm_turn(one_shot):
     return watch.seconds * 1e3
 
 
-def throughput(sessions, turns, runtimes):
-    """It has no pool, so `runtimes` is always one."""
+def request_size():
+    """It takes no Python tools."""
+    with DeepSeekHarness() as harness:
+        return int(harness.run("hi").final_response)
 
+
+def throughput(sessions, turns):
     def converse(_):
         session = harness.start_session()
         for _ in range(turns):

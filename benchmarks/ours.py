@@ -1,9 +1,11 @@
 """The work, done with dsh_trio on its default settings."""
 
 import os
+import subprocess
 import sys
 import time
 import tracemalloc
+from pathlib import Path
 
 import trio
 
@@ -33,8 +35,13 @@ async def third_party_turn(prompt):
         return await _median_turn(harness, harness.session().run, prompt)
 
 
-async def warm_turn(one_shot):
-    async with open_harness() as harness:
+async def request_size():
+    async with open_harness(builtin_tools=[], tools=[measure.add]) as harness:
+        return int((await harness.run("hi")).final_response)
+
+
+async def warm_turn(one_shot, builtin_tools=None):
+    async with open_harness(builtin_tools=builtin_tools) as harness:
         return await _median_turn(
             harness, harness.run if one_shot else harness.session().run, "Hi."
         )
@@ -125,9 +132,12 @@ async def stream_cpu(count):
 def core_cpu(count):
     watch, engine = Stopwatch(time.process_time), Engine()
     run = engine.run(RunSpec("session", "Hi.", new=True))
+    engine.events_received()
     with prepare(launch_args=[sys.executable, replay.__file__]) as launch:
         engine.connect(launch)
+    engine.data_to_send()
     engine.receive_data(replay.frame(id=1, result={}))
+    engine.data_to_send()
     data = replay.turn(2, "session", count)
     with watch.lap():
         for start in range(0, len(data), 1 << 16):
@@ -186,6 +196,14 @@ async def stored_session(turns):
             with history.lap():
                 assert len(await harness.session("long").history()) > turns
     return {"resume": resume.seconds * 1e3, "history": history.seconds * 1e3}
+
+
+def batch(tasks):
+    Path("tasks.jsonl").write_text('{"prompt": "Hi."}\n' * tasks)
+    command = [sys.executable, "-m", "dsh_trio", "batch", "tasks.jsonl", "-o", "results.jsonl"]
+    with (watch := Stopwatch()).lap():
+        subprocess.run(command, check=True, capture_output=True)
+    return watch.seconds * 1e3
 
 
 if __name__ == "__main__":
