@@ -379,7 +379,8 @@ class World:
             right = task.answers if task.may_end_later else task.answers[:1]
             right = [a for a in right if a.messages == messages and not a.failed]
         assert right, "the run ended at the wrong moment, or has another's messages"
-        if task.until == "settled":
+        # Only the bridge can clear what a failed turn has left in the inbox.
+        if task.until == "settled" and (self.bridge or "turn-error" not in self.enabled):
             causes = {self.runtime.cause_of[text] for _, text, _ in messages}
             assert causes <= {task, None}, "an earlier run's work is in the answer"
         heard = {text for text, (t, r) in self.steers.items() if t is task and r.error is None}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dsh_trio import ProtocolError, TransportClosedError, UnsupportedError
+from dsh_trio import ProtocolError, RequestTimeoutError, TransportClosedError, UnsupportedError
 from dsh_trio.sansio import RunSpec
 from tests import core_wire as wire
 from tests.core_wire import Wire
@@ -157,6 +157,17 @@ def test_a_tool_result_past_the_frame_limit_names_its_tool():
     runtime.jobs[0].finish("x" * 1000)
     runtime.confirm_stops()
     assert str(run.error).startswith("tool 'lookup' returned too much")
+
+
+def test_a_session_whose_opening_timed_out_is_brought_to_rest_before_its_next_run():
+    runtime = Wire(request_timeout=8)
+    first = runtime.engine.run(RunSpec("s", "hi", new=True))
+    pass_time(runtime.engine, 0, until=8)
+    runtime.answer("trio/run/end")
+    assert isinstance(first.error, RequestTimeoutError)
+    runtime.engine.run(RunSpec("s", "hi"))
+    runtime.answer("trio/session/resume")
+    assert runtime.last("trio/run/end")["params"]["cancel"]
 
 
 def test_a_failed_save_is_an_error():

@@ -50,7 +50,7 @@ class Forest:
     def _review(self, tree: Tree) -> None:
         if tree.users or tree.tasks or self.trees.get(tree.root) is not tree:
             return
-        if tree.is_open:
+        if tree.is_open or tree.is_unsure:
             self._idle[tree.root] = tree
             return
         router = self.link.router
@@ -75,3 +75,4 @@ def _evict(tree: Tree) -> Steps[None]:
     finally:
         if not tree.users and tree.tasks == 1:
             tree.is_open = not released
+            tree.is_unsure &= not released

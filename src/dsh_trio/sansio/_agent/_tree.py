@@ -81,6 +81,10 @@ class Tree:
             self.tasks += 1
             try:
                 return (yield from steps)
+            except (RequestTimeoutError, ProtocolError):
+                # The runtime may have done it all the same. Only the bridge can then stop it.
+                self.is_unsure |= self.link.launch.bridge
+                raise
             finally:
                 self.tasks -= 1
                 self.changed.ring()
