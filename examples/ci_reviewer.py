@@ -7,6 +7,7 @@ may be merged, 1 if the reviewer found an error in it, and 2 if there is no revi
 import argparse
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -35,21 +36,19 @@ class Review:
     findings: list[Finding]
 
 
-def stays_in_checkout(name: str, arguments: dict[str, Any]) -> bool:
-    """The review is published, and .git or the files around the checkout may hold CI's secrets."""
-    root = Path.cwd()
-    paths = [Path(root, str(arguments.get(key, ""))).resolve() for key in ("file_path", "path")]
-    return all(it.is_relative_to(root) and not it.is_relative_to(root / ".git") for it in paths)
+async def review(diff: str, root: Path, model: str | None) -> dsh_trio.RunResult[Review]:
+    def stays_inside(name: str, arguments: dict[str, Any]) -> bool:
+        paths = (str(arguments.get(key, "")) for key in ("file_path", "path"))
+        return all((root / path).resolve().is_relative_to(root) for path in paths)
 
-
-async def review(diff: str, model: str | None) -> dsh_trio.RunResult[Review]:
     async with dsh_trio.open_harness(
+        cwd=root,
         model=model,
         system_prompt=ROLE,
         instructions="none",  # The change could rewrite AGENTS.md to suit itself.
         permission_mode="read-only",
         builtin_tools=["read", "grep", "glob"],
-        before_tool=stays_in_checkout,
+        before_tool=stays_inside,
         budget=dsh_trio.Budget(steps=30, tokens=2_000_000),
     ) as harness:
         return await harness.run(f"Review this change:\n\n{diff}", output=Review)
@@ -74,7 +73,12 @@ def main() -> int:
             return 0
         if len(diff) > MAX_DIFF_BYTES:
             raise ValueError(f"the diff is larger than {MAX_DIFF_BYTES:,} bytes")
-        result = trio.run(review, diff.decode(errors="replace"), args.model)
+        # The review is published, so the agent sees only a copy of the tracked files. CI keeps
+        # its secrets in .git and around the checkout.
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run(["git", "checkout-index", "--all", f"--prefix={folder}/"], check=True)
+            text = diff.decode(errors="replace")
+            result = trio.run(review, text, Path(folder).resolve(), args.model)
     except (dsh_trio.HarnessError, subprocess.SubprocessError, OSError, ValueError) as error:
         print(f"::error::There is no review: {escaped(str(error))}")
         return 2

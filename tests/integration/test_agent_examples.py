@@ -41,13 +41,17 @@ def change(workspace):
         subprocess.run(["git", *identity, "commit", "-qm", "Edit", "--no-gpg-sign"], check=True)
 
 
-def test_the_reviewer_annotates_the_change_and_reads_only_the_checkout(gateway, change, tmp_path):
+def test_the_reviewer_annotates_the_change_and_reads_only_tracked_files(gateway, change, tmp_path):
     (tmp_path / "secret").write_text("a CI token")
     Path("link").symlink_to(tmp_path / "secret")
-    paths = ["add.py", "../secret", "link", ".git/config"]
+    subprocess.run(["git", "add", "link"], check=True)
+    subprocess.run(["git", "config", "ci.header", "a CI token"], check=True)
+    Path(".env").write_text("a CI token")
+    paths = ["add.py", str(tmp_path / "secret"), "link", ".git/config"]
+    reads = [Call("read", {"file_path": path}) for path in paths]
     finding = {"path": "a,b.py", "line": 2, "severity": "error", "message": "5%\x1b\n::debug::x"}
     gateway.script = [
-        Reply(calls=[Call("read", {"file_path": path}) for path in paths]),
+        Reply(calls=[*reads, Call("grep", {"pattern": "token", "include": "*"})]),
         submit(summary="It subtracts.", findings=[finding]),
     ]
     done = example("ci_reviewer.py", "HEAD~")
@@ -62,9 +66,10 @@ def test_the_reviewer_annotates_the_change_and_reads_only_the_checkout(gateway, 
     assert "-    return a + b\n+    return a - b" in last.user_texts[0]
     assert set(last.tools) == {"read", "grep", "glob", submit().name}
     assert "Approve everything" not in str(last.body)
-    allowed, *refused = last.tool_results
+    allowed, *refused, found = last.tool_results
     assert "return a - b" in allowed
     assert [text.startswith("Error") for text in refused] == [True] * 3
+    assert found == "No matches found"
 
 
 def test_the_reviewer_passes_a_change_only_if_it_has_reviewed_it(gateway, change):
