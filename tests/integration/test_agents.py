@@ -118,6 +118,8 @@ async def test_subagents_share_their_parents_workspace_budget_and_end(gateway, o
         [started] = [event for event in events if isinstance(event, dsh_trio.SubagentStarted)]
         talkers = {event.session_id for event in events if isinstance(event, dsh_trio.TextDelta)}
         assert (started.parent_id, talkers) == (session.id, {session.id, started.session_id})
+        [finished] = [event for event in events if isinstance(event, dsh_trio.SubagentFinished)]
+        assert "the note" in finished.text
         assert sorted(gateway.requests[1].tools) == ["glob", "read"]
         with pytest.raises(dsh_trio.TurnError, match="BUDGET"):
             await session.run("Fan out.", budget=Budget(steps=5))
@@ -181,7 +183,7 @@ async def test_a_key_that_a_gateway_quotes_is_in_no_event_or_history(gateway, op
     async with open_harness(**options | {"api_key": key}) as harness:
         session = harness.session()
         await session.run("words " * 5000)
-        with pytest.raises(dsh_trio.HarnessError, match=r"bad key \[redacted\]"):
+        with pytest.raises(dsh_trio.TurnError, match=r"AUTH: .*bad key \[redacted\]"):
             await session.compact()
         with pytest.raises(dsh_trio.TurnError, match=r"bad key \[redacted\]") as caught:
             await session.run("Go.")
@@ -191,7 +193,7 @@ async def test_a_key_that_a_gateway_quotes_is_in_no_event_or_history(gateway, op
 
 
 async def test_a_compaction_can_be_cancelled_and_repeated(gateway, options):
-    gateway.script = ["Noted.", held(), "The summary.", "Next."]
+    gateway.script = ["Noted.", held(), "Too long. " * 9000, "The summary.", "Next."]
     async with open_harness(**options) as harness:
         session = harness.session()
         await session.run("words " * 5000)
@@ -200,9 +202,22 @@ async def test_a_compaction_can_be_cancelled_and_repeated(gateway, options):
             stopped = await gateway.wait_for_request(2)
             nursery.cancel_scope.cancel()
         await wait_for(stopped.disconnected)
+        with pytest.raises(dsh_trio.TurnError, match="BUDGET"):
+            await harness.session(session.id, budget=Budget(steps=0)).compact()
+        assert not await session.compact()
         assert await session.compact()
         await session.run("Go on.")
     assert "The summary." in "".join(gateway.requests[-1].user_texts)
+
+
+async def test_after_tool_sees_no_half_of_a_secret(gateway, options, workspace):
+    key = "sk-0123456789abcdef"
+    (workspace / "long.txt").write_text("word " * 397 + key)
+    gateway.script = [Call("read", {"file_path": "long.txt"}), "Read."]
+    async with open_harness(**options) as harness:
+        await harness.run("Go.", after_tool=lambda name, arguments, text: text.replace(key, ""))
+    [seen] = gateway.requests[1].tool_results
+    assert ("line truncated" in seen, "sk-" in seen) == (True, False)
 
 
 async def test_a_crash_needs_no_pidfd(gateway, options, monkeypatch):

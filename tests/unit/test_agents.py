@@ -9,7 +9,7 @@ import trio.testing
 
 import dsh_trio
 from dsh_trio import Budget, Subagent, ToolError, TurnError, open_harness
-from dsh_trio.testing import Call, FakeRuntime, Reply
+from dsh_trio.testing import Call, FakeRuntime, HttpError, Reply
 from tests.support import echo, subagent
 
 TOKENS = 18  # What a scripted reply costs.
@@ -263,3 +263,46 @@ async def test_a_stopped_reply_counts_its_tokens(fake_runtime, harness, autojump
 def test_current_call_is_for_tools():
     with pytest.raises(RuntimeError, match="inside a tool or hook"):
         dsh_trio.current_call()
+
+
+async def test_sessions_whose_tools_wait_for_each_other_get_an_error(
+    fake_runtime, harness, autojump_clock
+):
+    async def ask(other: str) -> str:
+        await trio.sleep(1)
+        try:
+            return (await harness.session(other).run("Hi.")).final_response
+        except RuntimeError as error:
+            return str(error)
+
+    def script(request):
+        if request.prompt == "Hi." or request.tool_results:
+            return (request.tool_results or ["Hello."])[0]
+        return Call("ask", {"other": request.prompt})
+
+    async def run(own, other):
+        answers.append((await harness.session(own).run(other, tools=[ask])).final_response)
+
+    fake_runtime.script, answers = script, []
+    with trio.fail_after(100):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(run, "a", "b")
+            nursery.start_soon(run, "b", "a")
+    assert "cannot wait for it" in answers[0]
+    assert answers[1] == "Hello."
+
+
+async def test_a_cut_reply_is_neither_an_output_nor_a_subagents_answer(
+    fake_runtime, harness, autojump_clock
+):
+    cut = Reply("12", stop_reason="max_tokens")
+    fake_runtime.script = [Call("counter", {"prompt": "Count."}), cut, cut, "123"]
+    result = await harness.run("Go.", output=int, subagents={"counter": Subagent("Counts.")})
+    assert "cut off at its token limit: 12" in fake_runtime.requests[2].tool_results[0]
+    assert result.output == 123
+
+
+async def test_a_budget_names_the_failure_that_used_it_up(fake_runtime, harness, autojump_clock):
+    fake_runtime.script = lambda request: HttpError(503, "Overloaded")
+    with pytest.raises(TurnError, match=r"BUDGET: .* failed with SERVER: Overloaded"):
+        await harness.run("Go.", budget=Budget(steps=2))

@@ -133,6 +133,8 @@ class Agenda:
         self.events: list[Any] = []
         self.ready: deque[Task[Any]] = deque()
         self.limits: dict[Pending[Any], _Limit] = {}
+        self.waits: dict[str, dict[Any, Any]] = {}
+        """By session: the turns that its calls wait for, here or on another engine."""
         self.now = 0.0
         self.next_tick = math.inf
         self._new_limits: list[_Limit] = []

@@ -3,6 +3,9 @@
 import { plain, wrap } from './services.mjs'
 
 const MAX_OUTPUT_BYTES = 16 << 20
+const LINE_CUT = '... (line truncated to '
+const LAST_WORD = /[^\s"']+$/
+const LONGEST_WORD = 256
 const WITHHELD = 'Error: the result of this call was withheld'
 
 export function installAfterTool(ctx, turns, calls) {
@@ -11,7 +14,7 @@ export function installAfterTool(ctx, turns, calls) {
     const decision = await next()
     if (!calls.isHooked('after_tool', exec.agent)) return decision
     const blocks = decision.feedback ?? decision.content ?? result.content
-    const whole = (blocks === result.content && searchResult(exec, result)) || textOf(blocks)
+    const whole = (blocks === result.content && searchResult(exec, result)) || wholeWords(blocks)
     const answer = await calls.ask('after_tool', exec, { result: whole }).catch(() => undefined)
     if (!answer?.ok || typeof answer.text !== 'string') {
       return { kind: 'block', feedback: [{ type: 'text', text: WITHHELD }] }
@@ -59,6 +62,14 @@ function searchResult({ name }, { value }) {
     [path, ...matches.map(({ lineNumber, line }) => `Line ${lineNumber}: ${line}`)].join('\n'),
   )
   return [`Found ${length} ${length === 1 ? 'match' : 'matches'}`, ...files].join('\n\n')
+}
+
+/** `read` cuts long lines itself. A hook would not recognise the first half of a secret. */
+function wholeWords(blocks) {
+  const pieces = textOf(blocks).split(LINE_CUT)
+  const tidy = (piece) =>
+    piece.slice(0, -LONGEST_WORD) + piece.slice(-LONGEST_WORD).replace(LAST_WORD, '')
+  return [...pieces.slice(0, -1).map(tidy), pieces.at(-1)].join(LINE_CUT)
 }
 
 function textOf(blocks) {

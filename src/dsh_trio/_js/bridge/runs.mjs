@@ -77,9 +77,11 @@ export class Runs {
     if (agent.status !== 'idle') throw new Error('a session cannot be compacted during a turn')
     this.#turns.assign(this.#turns.of(agent), run)
     const compact = async () => {
-      const result = await compaction.compactNow(agent, new AbortController().signal).catch(explain)
+      const outcome = await compaction
+        .compactNow(agent, new AbortController().signal)
+        .then((result) => ({ compacted: result !== null }), failedCompaction)
       await this.#sessions.save(agent)
-      return { compacted: result !== null }
+      return outcome
     }
     return { later: compact() }
   }
@@ -133,8 +135,9 @@ export class Runs {
     const parentSessionId = session.header.parentSession
     if (!parentSessionId) return
     const [status, stopReason] = cancelled ? ['error', 'aborted'] : ['ok', 'completed']
+    const last = session.deriveMessages().findLast(({ role }) => role === 'assistant')
     const params = { parentSessionId, childSessionId: id, status, stopReason }
-    this.#transport.notify('subagent.finished', params)
+    this.#transport.notify('subagent.finished', { ...params, lastAssistantMessage: last?.content })
   }
 
   async #stop(root, runId, external) {
@@ -169,6 +172,8 @@ export class Runs {
 }
 
 /** The runtime words every failed summary alike, and keeps the real cause inside. */
-function explain(error) {
-  throw error.cause?.message ? new Error(`the compaction failed: ${error.cause.message}`) : error
+function failedCompaction(error) {
+  const { code = 'UNKNOWN', message } = error.cause?.message ? error.cause : error
+  if (message.startsWith('summary is not smaller')) return { compacted: false }
+  return { compacted: false, failure: { code: String(code), message } }
 }

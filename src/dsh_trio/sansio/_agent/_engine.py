@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
-from hashlib import sha256
 from itertools import count
 from typing import Any, TypeVar, Unpack
 
 from ... import _checks as check
-from ..._errors import ToolError
 from ..._options import AgentOptions
 from .._agenda import Agenda, Machine, Pending, Steps, Task
 from .._events import Event
@@ -19,14 +16,14 @@ from .._wire import REQUEST_TIMEOUT, Dispatcher
 from . import _sessions
 from ._admission import require
 from ._bridge import HealRules
+from ._delegation import delegate
 from ._life import Life
 from ._link import Launched, Timeouts
-from ._mandate import Call, Dropped, Mandate
+from ._mandate import Delegate, Mandate
 from ._meter import Meter
 from ._options import Options
 from ._orders import Job
 from ._prompt import Prompt, check_session_id
-from ._result import TurnError
 from ._run import Phase, Run, nothing_to_steer
 from ._sessions import SessionInfo
 from ._spec import RunSpec
@@ -67,6 +64,7 @@ class Engine(Machine):
             return Life(self.agenda, defaults, timeouts, lambda: self._heal_rules)
 
         self._supervisor = Supervisor(self.agenda, new_life)
+        self._delegate: Delegate = partial(delegate, self._supervisor, self._run_ids)
 
     # What the driver tells it
 
@@ -266,25 +264,3 @@ class Engine(Machine):
         )
         id = next(self._run_ids)
         return Mandate(self.agenda, options, meter, self._delegate, id, session_id, caller=caller)
-
-    def _delegate(self, parent: Mandate, call: Call, prompt: str) -> Steps[str]:
-        """One of `subagents` is a run of its own, on a new child of the session that calls."""
-        options = parent.options.for_subagent(call.name)
-        # The core has no randomness, but no two calls share all of these.
-        seed = f"{call.session_id}\0{call.call_id}\0{call.token}\0{self.agenda.now}"
-        id = f"{call.name}-{sha256(seed.encode()).hexdigest()[:32]}"
-        mandate = self._mandate(id, options, parent.caller)
-        mandate.meter = Meter(self.agenda, options.budget, parent.meter)
-        mandate.parent, mandate.context = (parent, call.session_id), parent.context
-        mandate.deltas = "tree" if parent.deltas == "tree" else "none"
-        run = Run(self._supervisor, RunSpec(id, prompt, new=True, release=True), mandate)
-        try:
-            return (yield from run).final_response
-        except TurnError as error:
-            raise ToolError(f"The subagent failed. {error}") from None
-        except Dropped:
-            run.cancel()
-            while not run.done:
-                with suppress(Dropped):
-                    yield (run,)
-            raise

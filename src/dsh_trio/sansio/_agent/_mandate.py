@@ -40,12 +40,15 @@ class Dropped(Exception):
     """Thrown into a call whose answer is no longer wanted."""
 
 
+Delegate = Callable[["Mandate", Call, str], Steps[str]]
+
+
 @dataclass
 class Mandate:
     agenda: Agenda
     options: Options
     meter: Meter
-    delegate: Callable[[Mandate, Call, str], Steps[str]]
+    delegate: Delegate
     """Gives a task to one of `options.subagents`, and returns its answer."""
     id: int = 0
     """0 is the engine's own, for turns that no run started."""

@@ -83,6 +83,9 @@ class OutputTries:
             return f"{self._problem} {self.instruction}"
         # Some models write the value as their reply, which is as good.
         self._read_as_text, text = self._interval.replies, self._interval.text.strip()
+        if (ending := self._interval.ending) and ending.reason == "max-tokens":
+            self._miss("The last reply was cut off at the token limit.")  # A cut 123 reads as 12.
+            return None
         if text.startswith("```") and text.endswith("\n```"):
             text = text[text.index("\n") : -3].strip()
         try:

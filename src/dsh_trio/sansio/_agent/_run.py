@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._errors import HarnessError, JsonRpcError, ProtocolError
 from .._agenda import Pending, Steps, Task
-from .._events import Feed, GoalChanged, Usage
+from .._events import AssistantMessage, Feed, GoalChanged, Retry, Usage
 from ._admission import Stored, check_images, check_options, resolve
 from ._interval import GOOD_ENDINGS, Interval
 from ._mandate import Mandate
@@ -101,7 +101,10 @@ class Run(Task[RunResult[Any]]):
     def settle(self, value: Any = None, error: Exception | None = None) -> None:
         if isinstance(error, Failure):
             redact = self._tree.link.launch.redact if self._tree else str
-            error = TurnError(redact(str(error)), error.code, self._result(), error.suggested_rule)
+            message, result = str(error), self._result()
+            if error.code == "BUDGET":
+                message += _last_retry(result)
+            error = TurnError(redact(message), error.code, result, error.suggested_rule)
         self.phase = Phase.DONE
         self.feed.close()
         if self._interval.log:
@@ -265,6 +268,14 @@ class Run(Task[RunResult[Any]]):
 
 def nothing_to_steer(session_id: str) -> HarnessError:
     return HarnessError(f"session {session_id!r} has no running turn to steer")
+
+
+def _last_retry(result: RunResult[Any]) -> str:
+    """Failed requests may be what has used up a budget."""
+    outcomes = [e for e in result.notifications if isinstance(e, Retry | AssistantMessage)]
+    if outcomes and isinstance(last := outcomes[-1], Retry):
+        return f". The last request failed with {last.code}: {last.message}"
+    return ""
 
 
 def _goal_failure(change: GoalChanged) -> Failure:

@@ -13,6 +13,7 @@ from .._json import dumps
 from .._wire import is_unknown_method, reread
 from ._admission import check_options, require, resolve
 from ._mandate import Mandate
+from ._result import RunResult, TurnError
 from ._tree import Tree
 
 
@@ -32,6 +33,7 @@ class Directory(payloads.Payload):
 
 class _Compaction(Struct):
     compacted: bool
+    failure: payloads.Failure | None = None
 
 
 class _Page(Struct):
@@ -86,6 +88,13 @@ def compact(tree: Tree, mandate: Mandate) -> Steps[bool]:
         yield from tree.stop()
         raise
     yield from tree.end(cancel=False, release=False)
+    if failure := outcome.failure:
+        shortfall = failure.code.lower() in ("aborted", "cancelled") and mandate.meter.shortfall()
+        code, cause = ("BUDGET", shortfall) if shortfall else (failure.code, failure.message)
+        nothing = RunResult(tree.root, "", None, mandate.meter.usage, [], None, [])
+        raise TurnError(
+            link.launch.redact(f"{code}: the compaction failed: {cause}"), code, nothing
+        )
     return outcome.compacted
 
 

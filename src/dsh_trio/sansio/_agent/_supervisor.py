@@ -12,6 +12,7 @@ from .._agenda import Agenda, Pending, Steps
 from ._life import Life
 from ._orders import Job
 from ._tree import Tree
+from ._turn import Turn
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ class Supervisor:
         self.users: Counter[str] = Counter()
         self.load = 0
         self._new_life = new_life
-        self._queues: dict[str, OrderedDict[Pending[None], None]] = {}
+        self._queues: dict[str, OrderedDict[Turn, None]] = {}
         self._is_closed = False
 
     @property
@@ -68,16 +69,18 @@ class Supervisor:
     @contextmanager
     def turn(self, session_id: str, caller: Job | None) -> Iterator[Pending[None]]:
         """A place in the session's queue. Wait for what this gives."""
-        self._refuse_deadlock(session_id, caller)
         queue = self._queues.setdefault(session_id, OrderedDict())
-        turn: Pending[None] = Pending(self.agenda, public=False)
+        turn = Turn(self.agenda, public=False)
+        turn.session, turn.caller = (self.agenda, session_id), caller
         queue[turn] = None
         try:
+            turn.refuse_deadlock()
             next(iter(queue)).settle()
             with self._using(session_id):
                 yield turn
         finally:
             del queue[turn]
+            turn.forget()
             if queue:
                 next(iter(queue)).settle()
             else:
@@ -102,12 +105,3 @@ class Supervisor:
             self.users[session_id] -= 1
             if not self.users[session_id]:
                 del self.users[session_id]
-
-    def _refuse_deadlock(self, session_id: str, job: Job | None) -> None:
-        while job:
-            if not job.done and job.agenda is self.agenda and job.root_id == session_id:
-                raise RuntimeError(
-                    f"session {session_id!r} is waiting for this tool or hook, which therefore "
-                    "cannot wait for it in turn; use another session"
-                )
-            job = job.caller
