@@ -71,9 +71,13 @@ def members(node):
 def entry(name, value):
     node = definition(inspect.unwrap(value))
     if isinstance(node, ast.ClassDef):
-        bases = [base.__name__ for base in value.__mro__[1:] if base.__name__ in PUBLIC]
-        is_machine = value.__base__.__name__ == "Machine"
-        inherited = members(definition(value.__base__)) if is_machine else ()
+        scope = vars(inspect.getmodule(value))
+        written = [scope.get(ast.unparse(base)) for base in node.bases]
+        ours = [base for base in written if getattr(base, "__module__", "").startswith("dsh_trio")]
+        bases = [base.__name__ for base in (*ours, *value.__mro__[1:]) if base.__name__ in PUBLIC]
+        # These bases have no name of their own in the API, so their members stand here.
+        unnamed = [base for base in ours if base.__name__ in ("Machine", "BaseOptions")]
+        inherited = [member for base in unnamed for member in members(definition(base))]
         parts = [
             f"Extends `{bases[0]}`." if bases and bases != ["Event"] else "",
             ast.get_docstring(node),

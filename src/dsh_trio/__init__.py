@@ -41,7 +41,9 @@ if TYPE_CHECKING:
     from ._trio.harness import Pool as Pool
     from ._trio.options import HarnessOptions as HarnessOptions
     from ._trio.run import RunStream as RunStream
+    from ._trio.session import RunOptions as RunOptions
     from ._trio.session import Session as Session
+    from ._trio.session import StreamOptions as StreamOptions
     from .launch import McpServer as McpServer
     from .launch import Model as Model
     from .launch import Provider as Provider
@@ -95,7 +97,7 @@ else:
             "._trio.harness": "Harness Pool",
             "._trio.options": "HarnessOptions",
             "._trio.run": "RunStream",
-            "._trio.session": "Session",
+            "._trio.session": "RunOptions Session StreamOptions",
             ".launch": "McpServer Model Provider",
             ".sansio": (
                 "ApprovalAsked ApprovalDecided AssistantMessage AttemptDiscarded Compacted Event "
