@@ -11,9 +11,11 @@ import socket
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
+from statistics import median
 
 import pytest
 
@@ -135,7 +137,7 @@ def disconnect_at_random(server, gateway):
         "flood": Reply(["x" * 100_000] * 100 + ["."] * 5000, interval=0.005),
         "approval": Call("refund", {"order": 1}),
     }
-    delays = []
+    delays = defaultdict(list)
 
     def visit(number):
         chance, kind = random.Random(number), list(kinds)[number % len(kinds)]
@@ -156,7 +158,7 @@ def disconnect_at_random(server, gateway):
         left = time.monotonic()
         if kind != "approval":
             soon(lambda: all(request.disconnected.is_set() for request in requests()))
-            delays.append(time.monotonic() - left)
+            delays[kind].append(time.monotonic() - left)
 
     gateway.script = lambda request: kinds[request.prompt.split()[0]]
     before, count = server.descriptors(), len(gateway.requests)
@@ -169,6 +171,6 @@ def disconnect_at_random(server, gateway):
     after = server.descriptors()
     gateway.script = echo
     assert server.lines("/chats/v1/messages", text="Back")[-1] == {"done": "re: Back"}
-    delays.sort()
-    print(f"closed in {delays[len(delays) // 2]:.3f} s, at most {delays[-1]:.3f} s; ", end="")
+    for kind, seconds in delays.items():
+        print(f"{kind}: closed in {median(seconds):.3f} s, at most {max(seconds):.3f} s")
     print(f"descriptors {before}, then {after}")
