@@ -72,7 +72,7 @@ async def guard(harness, scale, lap):
 async def output(harness, scale, lap):
     for _ in range(LAPS):
         with lap():
-            result = await done(harness.run(f"numbers {100 * scale}", output=list[int]))
+            result = await done(harness.run(str(100 * scale), output=list[int]))
         assert len(result.output) == 100 * scale
 
 

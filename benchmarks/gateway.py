@@ -30,8 +30,8 @@ def script(request):
         case "calls" if not request.tool_results:
             name, parameter, count = argument.split()
             return Reply(calls=[Call(name, {parameter: f"Hi {n}."}) for n in range(int(count))])
-        case "numbers":
-            return Call("submit_output", {"output": list(range(int(argument.split()[0])))})
+        case "When":  # The instruction that `output=` adds to the prompt.
+            return Call("submit_output", {"output": list(range(int(request.user_texts[0])))})
         case "hi":
             return request.headers["content-length"]
         case "echo":

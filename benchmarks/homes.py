@@ -25,6 +25,7 @@ async def home_with(count):
         async with open_pool(home=home, builtin_tools=[]) as pool, trio.open_nursery() as nursery:
             for _ in range(16):
                 nursery.start_soon(work)
+        os.sync()  # Or the next saves would wait behind these.
     return home
 
 

@@ -23,6 +23,15 @@ with dsh_trio.sync.open_harness(%s) as harness:
     assert harness.run("Hi.").final_response == "Hello."
 """,
 }
+EARLY_PROGRAM = """
+import dsh_trio
+async def main(early):
+    async with early.open_harness() as harness:
+        assert (await harness.run("Hi.")).final_response == "Hello."
+with dsh_trio.start_early(%s) as early:
+    import trio
+    trio.run(main, early)
+"""
 OFFICIAL_PROGRAM = """
 from deepseek_harness import DeepSeekHarness
 with DeepSeekHarness(profile=%r) as harness:
@@ -63,6 +72,7 @@ def ours(title, unit, *work, **extra):
 
 def whole_process(setting, profile, option, *flags):
     works = {api: python("-c", program % option) for api, program in PROGRAMS.items()}
+    works["Trio with `start_early`"] = python("-c", EARLY_PROGRAM % option)
     works["`dsh-trio run`"] = python("-m", "dsh_trio", "run", *flags, "Hi.")
     theirs = python("-c", OFFICIAL_PROGRAM % profile)
     return [

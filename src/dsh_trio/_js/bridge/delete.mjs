@@ -5,7 +5,7 @@ import { existsSync } from 'node:fs'
 import { rm } from 'node:fs/promises'
 import { basename, dirname, join } from 'node:path'
 import { notFound, unsupported } from './errors.mjs'
-import { entriesOf, folderName, folders, isFiles, logsIn, summaryOf, textsOf } from './logs.mjs'
+import { entriesOf, folderName, folders, headerOf, isFiles, logsIn, textsOf } from './logs.mjs'
 import { plain } from './services.mjs'
 import { storage } from './stored.mjs'
 
@@ -57,7 +57,7 @@ async function divide(persistence, sessionId) {
       continue
     }
     others.add(folder)
-    const { id, parentSession, origin, isSeeded, seedLength } = summaryOf(folder) ?? {}
+    const { id, parentSession, origin, isSeeded, seedLength } = headerOf(folder) ?? {}
     // A fork that was made in the web page names its origin too.
     if (!parentSession || (origin !== 'subagent' && (isSeeded || seedLength))) continue
     if (!children.has(parentSession)) children.set(parentSession, [])

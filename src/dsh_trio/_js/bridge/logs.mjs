@@ -1,7 +1,7 @@
 // The stored sessions as files. The runtime's own listing fails whole if one of them is damaged.
 
 import fs from 'node:fs'
-import { basename, dirname, join } from 'node:path'
+import { basename, dirname, join, sep } from 'node:path'
 import { setImmediate } from 'node:timers/promises'
 import zlib from 'node:zlib'
 
@@ -9,6 +9,7 @@ const LOG = /^session(?:\.v(\d+))?\.jsonl(?:\.zstd)?$/
 // A copy of the log's last title, so that a listing need not read each log to its end.
 const TITLE = 'title.txt'
 const HEAD_BYTES = 64 << 10
+const MAX_HEADERS = 100_000
 const SLICE_MS = 10
 
 /** Whether sessions are stored as files that we can read. */
@@ -25,8 +26,8 @@ export function folderName(persistence, id) {
 export async function* folders({ root }) {
   let paused = performance.now()
   for (const workspace of entriesOf(root)) {
-    for (const name of entriesOf(join(root, workspace))) {
-      yield join(root, workspace, name)
+    for (const name of entriesOf(root + sep + workspace)) {
+      yield root + sep + workspace + sep + name
       if (performance.now() - paused < SLICE_MS) continue
       await setImmediate()
       paused = performance.now()
@@ -49,14 +50,27 @@ export function logsIn(folder) {
   return names.sort((a, b) => versionOf(b) - versionOf(a)).map((name) => join(folder, name))
 }
 
-/** A session's header and `title`, or nothing if it cannot be read. */
-export function summaryOf(folder) {
+/** By folder: a header, which never changes, and what the folder was like when it was read. */
+const headers = new Map()
+
+/** A session's header, or nothing if it cannot be read. */
+export function headerOf(folder) {
   try {
-    const [log] = logsIn(folder)
-    const lines = linesOf(log, readHead(log))
-    const header = JSON.parse(lines.next().value)
+    const { ino, ctimeMs } = fs.statSync(folder)
+    const known = headers.get(folder)
+    if (known?.ino === ino && known.ctimeMs === ctimeMs) return known.header
+    const header = JSON.parse(firstLines(folder).next().value)
     if (typeof header.id !== 'string' || typeof header.createdAt !== 'number') return undefined
-    return { ...header, title: savedTitle(folder) ?? firstTitle(lines) }
+    if (headers.size < MAX_HEADERS) headers.set(folder, { ino, ctimeMs, header })
+    return header
+  } catch {
+    return undefined
+  }
+}
+
+export function titleOf(folder) {
+  try {
+    return savedTitle(folder) ?? firstTitle(firstLines(folder))
   } catch {
     return undefined
   }
@@ -84,8 +98,9 @@ export function* textsOf(log, bytes = fs.readFileSync(log)) {
   }
 }
 
-function* linesOf(log, bytes) {
-  for (const text of textsOf(log, bytes)) yield* text.split('\n').slice(0, -1)
+function* firstLines(folder) {
+  const [log] = logsIn(folder)
+  for (const text of textsOf(log, readHead(log))) yield* text.split('\n').slice(0, -1)
 }
 
 const head = Buffer.allocUnsafe(HEAD_BYTES)

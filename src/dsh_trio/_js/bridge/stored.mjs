@@ -1,7 +1,7 @@
 // Lists, reads and forks stored sessions.
 
 import { invalid, unsupported } from './errors.mjs'
-import { folders, isFiles, summaryOf } from './logs.mjs'
+import { folders, headerOf, isFiles, titleOf } from './logs.mjs'
 import { BY_USER, plain } from './services.mjs'
 
 const PAGE_CHARACTERS = 32 << 20
@@ -17,8 +17,8 @@ export async function list(ctx) {
 async function summaries(ctx) {
   const byId = new Map()
   for await (const folder of folders(storage(ctx))) {
-    const summary = summaryOf(folder)
-    if (summary) byId.set(summary.id, summary)
+    const header = headerOf(folder)
+    if (header) byId.set(header.id, { ...header, title: titleOf(folder) })
   }
   return [...byId.values()]
 }
