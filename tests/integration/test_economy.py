@@ -58,6 +58,9 @@ async def test_the_model_cannot_tell_that_rows_are_left_out(
 
 
 async def test_a_misspelt_name_of_the_harness_lists_all_tools(options):
+    # This keeps the web page's rows, none of which may then wait for one that is left out.
+    options["home"].mkdir()
+    (options["home"] / "cordis.patch.yml").write_text("- {id: llm-pi-ai, config: {}}")
     with pytest.raises(HarnessError, match=r"bsah.*bash, create_goal.*write"):
         async with open_harness(**options, builtin_tools=["bsah"]):
             pass
@@ -138,7 +141,7 @@ async def test_output_leaves_the_prefix_alone(gateway, options, first):
         assert '"output": {"type": "string"}' in json.dumps(gateway.requests[-1].body["tools"])
 
 
-async def test_a_new_session_opens_no_other_workspace(gateway, options, tmp_path):
+async def test_a_session_is_found_without_opening_every_workspace(gateway, options, tmp_path):
     gateway.script = lambda request: "Hello."
     (elsewhere := tmp_path / "elsewhere").mkdir()
     async with open_harness(**options) as harness:
@@ -152,3 +155,12 @@ async def test_a_new_session_opens_no_other_workspace(gateway, options, tmp_path
         (trap := options["home"] / "sessions" / "--trap--").mkdir()
         (trap / "fresh").symlink_to("fresh")
         assert (await harness.run("Hi.", session_id="fresh")).final_response == "Hello."
+
+
+async def test_plain_logs_are_still_kept_out_of_a_home_of_compressed_ones(gateway, options):
+    stored = options["home"] / "sessions" / "--elsewhere--" / "old"
+    stored.mkdir(parents=True)
+    (stored / "session.v4.jsonl.zstd").touch()
+    async with open_harness(**options, profile="sdk-minimal") as harness:
+        with pytest.raises(HarnessError, match="configured for compression"):
+            await harness.run("Hi.")

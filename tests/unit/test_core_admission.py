@@ -164,6 +164,20 @@ def test_any_event_that_reports_a_failure_loses_its_secrets(data):
     assert seen("vendor/new", **data).data == expected
 
 
+def test_a_secret_is_found_wherever_a_read_ends():
+    harmless = wire.event("s", "step/start", turn=1, step=1)
+    failure = wire.event("s", "vendor/new", error=KEY)
+    stream = harmless * 3 + b"stray text" + failure + harmless * 3
+    launch = launched()
+    launch.redact = lambda text: redact(text, [KEY])
+    runtime = Wire(launched=launch)
+    for cut in range(len(stream)):
+        runtime.feed(stream[:cut])
+        runtime.feed(stream[cut:])
+        events = list(iter(runtime.engine.dispatcher.router.unmatched.take, None))
+        assert events[3].data == {"error": "[redacted]"}
+
+
 def test_a_placeholder_key_garbles_neither_an_answer_nor_a_frame():
     text = 'Run it on "local", and look for "error": there.'
     message = {"content": [{"type": "text", "text": text}]}

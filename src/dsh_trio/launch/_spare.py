@@ -29,7 +29,7 @@ _PARTS = (
     _Part("tool-todo", "todo_write"),
     _Part("plan-mode user-questions", "exit_plan_mode"),
     _Part("skill skill-filesystem skill-office tool-skill", "skill"),
-    _Part("goal goal-round-driver tool-goal", "create_goal get_goal update_goal"),
+    _Part("goal goal-round-driver command-goal tool-goal", "create_goal get_goal update_goal"),
     _Part("jobs tool-jobs", _JOBS, f"{_SHELL} {_DELEGATION}"),
     _Part(
         "subagent subagent-spawn-in-process subagent-fork-in-process tool-subagent "
