@@ -73,6 +73,14 @@ def replies(session):
 
 
 @nox.session
+def sweeps(session):
+    """Interrupt the other loops at every step, and drop 200 clients of each web server."""
+    session.install("-e", ".[testing]", *group("test"))
+    files = ["tests/integration/test_interrupts.py", "tests/integration/test_chat_server.py"]
+    session.run("pytest", "-s", "--timeout=0", *files, env={"STRIDE": "1", "DISCONNECTS": "200"})
+
+
+@nox.session
 def bench(session):
     """Us and the official SDK, side by side."""
     session.install(".", "deepseek-harness-sdk==0.2.1rc2")

@@ -98,7 +98,8 @@ async def _boot_and_serve(kind: str, new_boot: Callable[[], Boot]) -> AsyncItera
 
     boot = new_boot()
     try:
-        await trio.to_thread.run_sync(boot.start, trio.from_thread.check_cancelled)
+        if not boot.settings.connect:  # A mock clock would leap while a thread works.
+            await trio.to_thread.run_sync(boot.start, trio.from_thread.check_cancelled)
         async with serve(kind, boot) as opened:
             yield opened
     finally:

@@ -132,6 +132,8 @@ class Link(Dispatcher):
     def _screen(self, messages: list[Message], data: bytes) -> list[Message]:
         # Searching a whole read for secrets costs far less than searching each frame for failures.
         # Only its first line, which makes two messages at most, may have begun in an earlier read.
+        if not hasattr(self, "launch"):  # It was closed before it started.
+            return messages
         redact, suspects = self.launch.redact, messages[:2]
         if len(messages) > 2 and redact(text := data.decode(errors="replace")) != text:
             suspects = messages
