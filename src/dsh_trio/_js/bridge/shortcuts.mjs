@@ -22,12 +22,12 @@ function readLinesInLinearTime(transport) {
   input.on('data', transport.onData).off('data', onData)
 }
 
-/** Each event is a system call that also wakes us, and they come in bursts. */
+/** Each delta is a system call that also wakes us. Other frames are better read while it works. */
 function writeOncePerTick(transport) {
   const { output, write } = transport
   if (!output?.cork || !write) return
   transport.write = (message) => {
-    if (!output.writableCorked) {
+    if (message.method === 'trio/event' && !output.writableCorked) {
       output.cork()
       process.nextTick(() => output.uncork())
     }
