@@ -187,6 +187,17 @@ async def test_odd_but_usable_replies_pass(gateway, options, workspace, tmp_path
     sent.encode()
 
 
+async def test_a_long_text_is_judged_as_a_short_one_is(gateway, options):
+    prose = "word " * 20_000
+    gateway.script = [Reply([prose, "<function=read>"]), " " * 100_000, prose]
+    async with open_harness(**options) as harness:
+        result = await harness.run("Say much.")
+    assert result.final_response == prose
+    leaked, blank = (event for event in result.events if isinstance(event, AttemptDiscarded))
+    assert "as text" in leaked.message
+    assert "no answer" in blank.message
+
+
 async def test_with_no_verdict_nothing_runs(gateway, options, monkeypatch):
     monkeypatch.setattr("dsh_trio.sansio.HealService.handle", lambda *_: None)
     model = gateway.script = Model()

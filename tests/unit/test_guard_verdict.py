@@ -3,6 +3,7 @@
 import json
 from base64 import b64encode
 from dataclasses import replace
+from hashlib import sha256
 
 import pytest
 
@@ -169,6 +170,16 @@ def test_a_body_with_a_hole_gets_no_verdict():
     reply = {"finish": {"kind": "stop"}, "text": "Hi."}
     params = {"stream": "1", "offset": 5, "data": "", "reply": reply}
     assert HealService().handle("trio/heal/judge", params) is None
+
+
+@pytest.mark.parametrize("is_same", [True, False])
+def test_the_bodys_text_stands_in_for_the_runtimes_only_if_it_is_the_same(is_same):
+    service, body = HealService(), body_of(Reply(["Café ", "noir"]), MESSAGES)
+    text_hash = sha256(("Café noir" if is_same else "Café").encode()).hexdigest()
+    shown = {"stream": "1", "offset": 0, "data": b64encode(body).decode(), "textHash": text_hash}
+    assert service.handle("trio/heal/watch", shown) == {"hasText": is_same}
+    asked = {"stream": "1", "offset": len(body), "data": "", "reply": {"finish": {"kind": "stop"}}}
+    assert (service.handle("trio/heal/judge", asked)["finish"] is None) == is_same
 
 
 def test_keep_alives_are_no_progress():

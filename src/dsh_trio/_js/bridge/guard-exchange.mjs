@@ -1,7 +1,9 @@
 // The guard's hold on one HTTP exchange: the request goes out well formed, and Python sees the body.
 
-import { randomUUID } from 'node:crypto'
+import { createHash, randomUUID } from 'node:crypto'
 import { Bytes, Inbox, intercept, MAX_FEED_BYTES, STALLED } from './heal-streams.mjs'
+
+const LONG_TEXT = 64 << 10
 
 /** One request and its response. It outlives the adapter's interest in them. */
 export class Exchange {
@@ -66,10 +68,19 @@ export class Exchange {
 
   async judge(reply, signal) {
     if (this.#unshown.size > MAX_FEED_BYTES) await this.show(MAX_FEED_BYTES)
-    const params = { ...this.#nextBytes(), reply }
+    const isKnown = reply.text.length > LONG_TEXT && (await this.#isTextOfBody(reply.text, signal))
+    const params = { ...this.#nextBytes(), reply: isKnown ? { ...reply, text: '' } : reply }
     const verdict = await this.#peer.request('trio/heal/judge', params, signal)
     this.#isKept = false
     return verdict
+  }
+
+  /** If Python has read this very text in the body, it keeps it for the verdict. */
+  async #isTextOfBody(text, signal) {
+    this.#isKept = true
+    const textHash = createHash('sha256').update(text).digest('hex')
+    const params = { ...this.#nextBytes(), textHash }
+    return (await this.#peer.request('trio/heal/watch', params, signal))?.hasText
   }
 
   /** Whether the request's limit on output was this many tokens. */

@@ -50,17 +50,21 @@ class _Close(msgspec.Struct):
     lost: str | None = None
 
 
-class _Watch(msgspec.Struct):
+class _Piece(msgspec.Struct, rename="camel"):
     stream: str
     offset: int
     data: bytes
 
 
-class _Judge(_Watch):
+class _Watch(_Piece):
+    text_hash: str | None = None
+
+
+class _Judge(_Piece):
     reply: Assembled
 
 
-_PARAMS: dict[str, type[_Route | _Feed | _End | _Close | _Watch]] = {
+_PARAMS: dict[str, type[_Route | _Feed | _End | _Close | _Watch | _Judge]] = {
     "trio/heal/match": _Route,
     "trio/heal/open": _Open,
     "trio/heal/feed": _Feed,
@@ -129,7 +133,7 @@ class HealService:
         if isinstance(message, _Route):
             rules = self._rules() if callable(self._rules) else self._rules
             return {"trust": trust_for(rules, message.provider, message.model)}
-        if isinstance(message, _Watch):
+        if isinstance(message, _Watch | _Judge):
             return self._guard(message)
         if isinstance(message, _Close):
             self._transcripts.pop(message.stream, None)
@@ -156,16 +160,19 @@ class HealService:
         reports, self._reports = self._reports, []
         return reports
 
-    def _guard(self, message: _Watch) -> dict[str, Any] | None:
+    def _guard(self, message: _Watch | _Judge) -> dict[str, Any] | None:
         body = self._transcripts.pop(message.stream, None) or Transcript()
         if body.received != message.offset:
             return None  # No verdict on a body with a hole in it.
         body.feed(message.data)
         if isinstance(message, _Judge):
             body.end()
+            message.reply.text = message.reply.text or body.confirmed_text
             return {"finish": msgspec.to_builtins(judge_reply(message.reply, body))}
         _make_room(self._transcripts)
         self._transcripts[message.stream] = body
+        if message.text_hash:
+            return {"hasText": body.confirm_text(message.text_hash)}
         return {"progress": body.progress, "terminated": body.is_terminated}
 
     def _open(self, route: _Open) -> None:

@@ -15,6 +15,8 @@ class Transcript:
         self.received = 0
         self.head = bytearray()
         """The start of the body, for as long as it shows no dialect."""
+        self.confirmed_text = ""
+        """The text so far, if the runtime has assembled the same, and so need not send it."""
         self._buffer = FrameBuffer()
 
     @property
@@ -42,6 +44,14 @@ class Transcript:
         self.reader = reader
         if not self.is_stream and len(self.head) < _MAX_HEAD_BYTES:
             self.head += data if self.head else data.lstrip()
+
+    def confirm_text(self, sha256: str) -> bool:
+        import hashlib
+
+        text = "".join(self.reader.texts)
+        is_same = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest() == sha256
+        self.confirmed_text = text if is_same else ""
+        return is_same
 
     def end(self) -> None:
         """Read a last frame that lacks its blank line, unless it is only a part of one."""
