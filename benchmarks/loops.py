@@ -25,7 +25,10 @@ ON_THE_RUNTIME = [
     ("delta that comes alone", "slow", 1, True, 21),
 ]
 # A peer that answers at once shows the added delay, which the runtime's own noise would hide.
-ON_A_REPLAY = [("turn, with no runtime", "0", 10 * TURNS, False, 1)]
+ON_A_REPLAY = [
+    ("turn, with no runtime", "0", 10 * TURNS, False, 1),
+    ("streamed turn, with no runtime", "0", 10 * TURNS, True, 1),
+]
 
 
 @contextmanager
@@ -94,6 +97,5 @@ if __name__ == "__main__":
         medians = measure(url)
     print("| Work | Clock | Trio, µs | asyncio adds | Blocking adds |\n|---|---|---|---|---|")
     for key, base in medians["trio"].items():
-        if key[1] == "CPU" or key[0] == ON_A_REPLAY[0][0]:
-            added = (f"{(medians[api][key] - base) * 1e6:.1f}" for api in ("asyncio", "sync"))
-            print(f"| {key[0]} | {key[1]} | {base * 1e6:.1f} | {' | '.join(added)} |")
+        added = (f"{(medians[api][key] - base) * 1e6:.1f}" for api in ("asyncio", "sync"))
+        print(f"| {key[0]} | {key[1]} | {base * 1e6:.1f} | {' | '.join(added)} |")

@@ -13,7 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
 from . import _misuse, _portal
-from ._portal import Call, Hold, Outcome, Portal, T
+from ._portal import Batch, Call, Hold, Outcome, Portal, T
 from ._trio.boot import Boot
 
 if TYPE_CHECKING:
@@ -89,10 +89,14 @@ class _Events(_Handle, _portal.EventsBase, _misuse.AsyncEvents):
         return self
 
     async def __anext__(self) -> Event:
-        while not self._batch:
-            if not await self._call(self._read_batch):
+        while True:
+            arrival, is_last = self._batch.arrival, self._batch.is_last
+            if self._batch.events:
+                return self._batch.events.popleft()
+            if arrival and not self._portal.is_inherited:
+                await _until(arrival)
+            elif is_last or not await self._call(self._read_batch):
                 raise StopAsyncIteration
-        return self._batch.popleft()
 
 
 class RunStream(_Events, _portal.StreamBase[T]):
@@ -111,11 +115,13 @@ class RunBlock(_misuse.Unentered, _misuse.AsyncOnly, Generic[T]):
     _advice = _misuse.ASYNC_STREAM
 
     def __init__(self, portal: Portal, inner: Any) -> None:
-        self._portal, self._block = portal, lambda: inner
+        self._portal, self._block = portal, inner
 
     async def __aenter__(self) -> RunStream[T]:
-        self._hold = hold = Hold(self._block, _running_loop())
-        return RunStream(self._portal, await _wait_on(hold, self._portal.submit, hold.entered))
+        batch = Batch()
+        self._hold = hold = Hold(partial(batch.relaying, self._block), _running_loop())
+        inner = await _wait_on(hold, self._portal.submit, hold.entered)
+        return RunStream(self._portal, inner, batch)
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await _leave(self._portal, self._hold, error)
@@ -309,13 +315,16 @@ def _keep_loop_awake(loop: asyncio.AbstractEventLoop, until: Outcome) -> None:
         loop.call_later(0.1, _keep_loop_awake, loop, until)
 
 
+async def _until(outcome: Outcome) -> None:
+    if _portal.in_notebook():
+        _keep_loop_awake(_running_loop(), outcome)
+    await _event_for(outcome).wait()
+
+
 async def _wait_on(call: Call, start: Callable[[Call], None], awaited: Outcome) -> Any:
     try:
-        settled = _event_for(awaited)
         start(call)
-        if _portal.in_notebook():
-            _keep_loop_awake(_running_loop(), awaited)
-        await settled.wait()
+        await _until(awaited)
     except GeneratorExit:  # The task is being destroyed, and can wait for nothing.
         call.cancel()
         raise

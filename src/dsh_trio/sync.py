@@ -16,7 +16,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
 from . import _misuse, _portal
-from ._portal import Call, Hold, Portal, T, block_on, see_through
+from ._portal import Batch, Call, Hold, Portal, T, block_on, see_through
 from ._trio.boot import Boot
 
 if TYPE_CHECKING:
@@ -99,11 +99,15 @@ class _Events(_Handle, _portal.EventsBase, _misuse.BlockingEvents):
 
     def __next__(self) -> Event:
         while True:
+            arrival, is_last = self._batch.arrival, self._batch.is_last
             try:
-                return self._batch.popleft()
+                return self._batch.events.popleft()
             except IndexError:
                 pass
-            if not self._call(self._timeout, self._read_batch):
+            if arrival and not self._portal.is_inherited:
+                _refuse_to_block_a_loop()
+                arrival.block()
+            elif is_last or not self._call(self._timeout, self._read_batch):
                 raise StopIteration
 
 
@@ -128,14 +132,18 @@ class RunBlock(_misuse.Unentered, _misuse.BlockingOnly, Generic[T]):
 
         _check_timeout(timeout)
         self._portal = portal
-        self._block = lambda: inner if timeout is None else with_deadline(inner, timeout)
+        self._block: Callable[[], Any] = lambda: (
+            inner if timeout is None else with_deadline(inner, timeout)
+        )
 
     def __enter__(self) -> RunStream[T]:
         _refuse_to_block_a_loop()
-        self._hold = hold = Hold(self._block, None)
+        batch = Batch()
+        self._hold = hold = Hold(partial(batch.relaying, self._block()), None)
         # Ctrl-C can strike on the way into or out of the block, where no `try` covers it.
         self._unless_left = weakref.finalize(self, hold.leave)
-        return RunStream(self._portal, block_on(hold, self._portal.submit_for_thread, hold.entered))
+        inner = block_on(hold, self._portal.submit_for_thread, hold.entered)
+        return RunStream(self._portal, inner, batch)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:

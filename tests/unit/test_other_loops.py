@@ -315,6 +315,17 @@ def test_a_cancelled_read_loses_no_event(options, fake_runtime):
     asyncio.run(main())
 
 
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_a_reader_that_is_many_batches_behind_gets_every_event(harness, fake_runtime, has_ended):
+    words = [f"{n} " for n in range(2000)]
+    fake_runtime.script = [Reply(words) if has_ended else Reply(words, interval=0.0001)]
+    with harness.stream("Count.") as run:
+        if has_ended:
+            run.wait()
+        assert [event.text for event in run if type(event) is TextDelta] == words
+        assert list(run) == []
+
+
 def test_ctrl_c_in_each_function_of_a_blocking_call(harness, fake_runtime):
     """Python acts on a signal when a function starts or a built-in one returns."""
     session = harness.session()

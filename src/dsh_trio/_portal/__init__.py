@@ -3,6 +3,7 @@
 Importing this loads neither Trio nor the core, so that a runtime can start first.
 """
 
+from ._batch import Batch
 from ._calls import TOOL_THREAD, Call, Hold, Outcome, block_on, in_notebook, see_through
 from ._handles import (
     ClientBase,
@@ -20,6 +21,7 @@ from ._thread import Portal
 
 __all__ = [
     "TOOL_THREAD",
+    "Batch",
     "Call",
     "ClientBase",
     "EventsBase",

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar
 
 from .._checks import StrPath
+from ._batch import Batch
 from ._thread import Portal
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from .._trio.harness import Harness, Pool
     from .._trio.run import RunStream
     from .._trio.session import Session
-    from ..sansio import Event, HealRule, Prompt, RunResult, Usage
+    from ..sansio import HealRule, Prompt, RunResult, Usage
 
     T = typing_extensions.TypeVar("T", default=Any)
     # A class gives a run its type. A union or a Literal, like no `output`, leaves it at Any.
@@ -40,14 +41,11 @@ class Handle:
 
 
 class EventsBase(Handle):
-    """Events cross in batches, straight into `_batch`, so that a cancelled read loses none."""
-
-    def __init__(self, portal: Portal, inner: Any) -> None:
-        from .._trio.remote import read_batch
-
+    def __init__(self, portal: Portal, inner: Any, batch: Batch | None = None) -> None:
+        """A run comes with the batch that its events are relayed to."""
         super().__init__(portal, inner)
-        self._batch: deque[Event] = deque()
-        self._read_batch = partial(read_batch, inner, self._batch)
+        self._batch = batch or Batch()
+        self._read_batch = partial(self._batch.refill if batch else self._batch.read, inner)
 
 
 class StreamBase(EventsBase, Generic[T]):

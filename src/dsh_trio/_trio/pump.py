@@ -61,7 +61,12 @@ class Pump:
 
     async def until(self, subject: object, condition: Callable[[], object]) -> None:
         while not condition():
-            await self._news_of(subject).wait()
+            await self.news_of(subject).wait()
+
+    def news_of(self, subject: object) -> trio.Event:
+        if subject not in self._news:
+            self._news[subject] = trio.Event()
+        return self._news[subject]
 
     async def next_event(self, feed: Feed) -> Event | None:
         """The next event, or None after the last. Cancelling loses nothing."""
@@ -71,7 +76,7 @@ class Pump:
         else:
             await trio.lowlevel.checkpoint()
         while (event := feed.take()) is None and not feed.closed:
-            await self._news_of(feed).wait()
+            await self.news_of(feed).wait()
         return event
 
     async def drained(self) -> None:
@@ -111,7 +116,7 @@ class Pump:
                     data, self._unsent = b"".join(self._unsent), []
                     await stream.send_all(data)
                 self._discard_output()
-                await self._news_of("output").wait()
+                await self.news_of("output").wait()
         except trio.ClosedResourceError:
             pass
         except (trio.BrokenResourceError, OSError) as error:
@@ -136,11 +141,6 @@ class Pump:
     def _discard_output(self) -> None:
         self._unsent, self._is_writing = [], False
         self._wake("drained")
-
-    def _news_of(self, subject: object) -> trio.Event:
-        if subject not in self._news:
-            self._news[subject] = trio.Event()
-        return self._news[subject]
 
     def _wake(self, subject: object) -> None:
         if (news := self._news.pop(subject, None)) is not None:

@@ -2,32 +2,15 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 import trio
 
-from .._errors import HarnessError
-from ..sansio import Event, RunResult
-from .client import Subscription
+from ..sansio import RunResult
 from .nurseries import open_background
 from .run import RunBlock, RunStream
-
-_BATCH = 256
-
-
-async def read_batch(source: RunStream[Any] | Subscription, batch: deque[Event]) -> bool:
-    """Wait for an event, and add it and those behind it to `batch`. False after the last one."""
-    if (event := await anext(source, None)) is None:
-        return False
-    batch.append(event)
-    feed = source._run.feed if isinstance(source, RunStream) else source._feed
-    with suppress(HarnessError):  # The feed raises it again, after the batch has been read.
-        while len(batch) < _BATCH and (event := feed.take()) is not None:
-            batch.append(event)
-    return True
 
 
 def past_result(stream: RunStream[Any]) -> RunResult[Any]:
