@@ -221,6 +221,34 @@ async def test_deferred_libraries_load_on_first_use(options, gateway, tmp_path):
     assert json.loads((tmp_path / "seen").read_text()) == [False, "**x**", "ran", "a: 1\n"]
 
 
+async def test_packed_files_read_alike_from_the_cache(options, gateway, tmp_path, monkeypatch):
+    source = """
+        import fs from 'node:fs'
+        export async function apply() {
+          const folder = '/snapshot/node/node_modules/yaml'
+          const asks = ['realpathSync', 'readdirSync', 'existsSync', 'readFileSync', 'readlinkSync']
+          const seen = ['', '/', '/dist/..', '/package.json', '/none'].flatMap((end) =>
+            asks.map((ask) => {
+              try { return fs[ask](folder + end, 'utf8') } catch (error) { return error.code }
+            }),
+          )
+          seen.push(await fs.promises.realpath(folder), '_manifest' in {})
+          fs.appendFileSync(new URL('seen', import.meta.url), JSON.stringify(seen) + '\\n')
+        }
+    """
+    options["runtime_bin"] = install_runtime(CURRENT)
+    monkeypatch.setenv("DSH_TRIO_CACHE", str(tmp_path / "cache"))
+    gateway.script = echo
+    patches = [plugin_patch(tmp_path, source)]
+    for _ in ("stock", "learning", "remembering"):
+        await run(**options, patches=patches)
+    stock, *later = (tmp_path / "seen").read_text().splitlines()
+    assert later == [stock, stock]
+    assert json.loads(stock)[0] == "/snapshot/node/node_modules/yaml"
+    (memory,) = (tmp_path / "cache" / "boot").glob("*.json")
+    assert "offsets /node/node_modules/yaml/package.json" in dict(json.loads(memory.read_text()))
+
+
 async def test_damaged_boot_caches_are_rebuilt(options, gateway, tmp_path, monkeypatch):
     options["runtime_bin"] = install_runtime(CURRENT)
     monkeypatch.setenv("DSH_TRIO_CACHE", str(tmp_path / "cache"))

@@ -42,7 +42,7 @@ class Profile:
 
     def shortcuts(self, *, is_extended: bool, needs_providers: bool) -> list[_rows.Row]:
         """Patches that save time. `is_extended` says that the user adds patches or arguments."""
-        idle = [*_rows.IDLE_ROWS, *([] if needs_providers else [_rows.PROVIDERS_ROW])]
+        idle = [*_rows.IDLE_ROWS, *(() if needs_providers else _rows.OTHER_ROUTE_ROWS)]
         rows = _rows.disable(idle) if not is_extended and self.can_spare(idle) else []
         if self._folder.name == "sdk-minimal" and not self._names(_rows.QUICK_SHELL_EXIT["id"]):
             rows.append(_rows.QUICK_SHELL_EXIT)

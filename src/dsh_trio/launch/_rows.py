@@ -36,6 +36,8 @@ IDLE_ROWS = (
     # The web page's slash commands, and its choice of a model.
     *("commands", "command-compact", "command-feedback", "command-goal", "agent-default-model"),
 )
+# The routes beside the default one: third parties', and that of a person's DeepSeek account.
+OTHER_ROUTE_ROWS = (PROVIDERS_ROW, "llm-deepseek-account", "deepseek-account", "authorization")
 # The shell of `sdk-minimal` ignores SIGTERM, so each cancel and close would wait out 3 s of grace.
 # A patch replaces a row's config whole, so the stock timeout is repeated.
 QUICK_SHELL_EXIT: Row = {

@@ -6,6 +6,7 @@
 import { loadAddonAlone } from './addon.mjs'
 import { compressSmallInputsAtOnce } from './compress.mjs'
 import { deferLibraries } from './defer.mjs'
+import { rememberManifest } from './manifest.mjs'
 import { readMetadataAtOnce } from './metadata.mjs'
 import { openMemory, rememberPackageScan, rememberResolutions } from './resolve.mjs'
 
@@ -17,6 +18,9 @@ export function speedUp(cache, replaceFile) {
   loadAddonAlone(cache, replaceFile)
   compressSmallInputsAtOnce()
   readMetadataAtOnce()
+  const known = openMemory(cache, replaceFile)
+  // A first start resolves every import, and would remember many entries that no later one needs.
+  if (known.size) rememberManifest(known)
 
   // The first hooks that anyone registers are the packer's, for its virtual file system.
   const register = Module.registerHooks
@@ -24,7 +28,6 @@ export function speedUp(cache, replaceFile) {
   Module.registerHooks = (hooks) => {
     Module.registerHooks = register
     if (hooks.resolve?.name !== 'vfsResolveHook' || !hooks.load) return register(hooks)
-    const known = openMemory(cache, replaceFile)
     return register({
       resolve: rememberResolutions(hooks.resolve, known),
       load: rememberPackageScan(deferLibraries(hooks.load), known),
