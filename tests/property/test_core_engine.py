@@ -40,6 +40,11 @@ def test_after_a_fault_each_run_gets_its_answer_or_an_error(bridge, fault, tape,
     check(tape, bridge=bridge, modern=modern, enabled=enabled, sessions="a")
 
 
+def test_on_the_stock_protocol_work_that_was_lost_sight_of_is_in_no_answer():
+    tape, enabled = Random(5342).randbytes(128), [*FEATURES, "lost-frame"]
+    check(tape, bridge=False, modern=True, enabled=enabled, sessions="a")
+
+
 @protocols
 @given(tapes, st.booleans(), features, st.lists(st.sampled_from(FAULTS), unique=True, min_size=2))
 def test_faults_together_leave_nothing_behind(bridge, tape, modern, features, faults):

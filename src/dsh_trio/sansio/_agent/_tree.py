@@ -126,6 +126,9 @@ class Tree:
 
         if not self.link.launch.bridge:
             yield from self.until(lambda: is_clear() or self.is_unsure)
+            if self.is_unsure:  # Only a new runtime is sure to be rid of it.
+                self.link.has_abandoned_work = True
+                raise TransportClosedError("the runtime lost track of the session's earlier work")
             return Stored()
         while True:
             if self.is_unsure:
