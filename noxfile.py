@@ -74,10 +74,11 @@ def replies(session):
 
 @nox.session
 def sweeps(session):
-    """Interrupt the other loops at every step, and drop 200 clients of each web server."""
+    """An interrupt at every step, 200 lost clients of each web server, and a long killed batch."""
     session.install("-e", ".[testing]", *group("test"))
-    files = ["tests/integration/test_interrupts.py", "tests/integration/test_chat_server.py"]
-    session.run("pytest", "-s", "--timeout=0", *files, env={"STRIDE": "1", "DISCONNECTS": "200"})
+    files = [f"tests/integration/test_{name}.py" for name in ("interrupts", "chat_server", "batch")]
+    sizes = {"STRIDE": "1", "DISCONNECTS": "200", "TASKS": "1000"}
+    session.run("pytest", "-s", "--timeout=0", *files, env=sizes)
 
 
 @nox.session

@@ -15,6 +15,7 @@ from dsh_trio.testing import Call, Gateway, HttpError, Reply
 from tests.support import bash, echo, held
 
 COMMAND = [sys.executable, "-m", "dsh_trio", "batch", "tasks.jsonl", "-o", "results.jsonl"]
+TASKS = int(os.environ.get("TASKS", "200"))
 
 
 @pytest.fixture(autouse=True)
@@ -51,13 +52,13 @@ def statuses():
 
 
 @pytest.mark.timeout(400)
-def test_a_thousand_tasks_killed_half_way_end_with_one_result_each():
-    tasks = [{"id": number, "prompt": f"task {number}"} for number in range(1000)]
+def test_many_tasks_killed_half_way_end_with_one_result_each():
+    tasks = [{"id": number, "prompt": f"task {number}"} for number in range(TASKS)]
     write_tasks(tasks)
     half_way, asked = threading.Event(), []
 
     def first_script(request):
-        if int(request.prompt.split()[1]) >= 500:
+        if int(request.prompt.split()[1]) >= TASKS // 2:
             half_way.set()
         return echo(request)
 
@@ -68,15 +69,15 @@ def test_a_thousand_tasks_killed_half_way_end_with_one_result_each():
         assert reached
     whole_lines = Path("results.jsonl").read_bytes().split(b"\n")[:-1]
     finished = {json.loads(line)["prompt"] for line in whole_lines}
-    assert 450 < len(finished) < 1000
+    assert TASKS // 2 - 50 < len(finished) < TASKS
 
     write_tasks(reversed(tasks))
     with Gateway(lambda r: asked.append(r.prompt) or echo(r), record=False) as second:
         summary = batch("-j", "32", "--base-url", second.url)
     assert sorted(asked) == sorted({task["prompt"] for task in tasks} - finished)
     responses = {id: result["response"] for id, result in results().items()}
-    assert responses == {number: f"re: task {number}" for number in range(1000)}
-    assert "1,000 tasks: 1,000 ok; 11,000 tokens in, 7,000 out" in summary
+    assert responses == {number: f"re: task {number}" for number in range(TASKS)}
+    assert f"{TASKS:,} tasks: {TASKS:,} ok; {11 * TASKS:,} tokens in, {7 * TASKS:,} out" in summary
 
 
 def test_failures_do_not_stop_the_rest_and_can_be_retried(gateway):

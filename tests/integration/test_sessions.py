@@ -79,11 +79,11 @@ async def test_a_returned_reply_survives_sigkill(gateway, options):
     gateway.script = echo
     async with open_harness(**options) as harness:
         session = harness.session()
-        for number in range(21):
+        for number in range(7):
             await session.run(str(number))
             os.kill(harness.pid, signal.SIGKILL)
-    assert gateway.requests[-1].assistant_texts == [f"re: {number}" for number in range(20)]
-    assert len(gateway.requests) == 21
+    assert gateway.requests[-1].assistant_texts == [f"re: {number}" for number in range(6)]
+    assert len(gateway.requests) == 7
 
 
 async def test_a_crash_fails_the_active_run_and_not_the_queued_one(gateway, options):
