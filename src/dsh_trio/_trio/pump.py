@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import trio
 
+from .._errors import HarnessError
 from ..sansio import Dispatcher, Engine, Event, Feed, Junk, Pending, Ready
 
 T = TypeVar("T")
@@ -50,8 +51,16 @@ class Pump:
     async def ask(
         self, function: Callable[P, Pending[T]], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
+        """Cancelling withdraws the work, which might otherwise take effect long after."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        return await self.wait(self.call(function, *args, **kwargs))
+        work = self.call(function, *args, **kwargs)
+        try:
+            return await self.wait(work)
+        finally:
+            if not work.done:
+                self.call(work.fail, HarnessError("the call was cancelled"))
+                with trio.CancelScope(shield=True):
+                    await self.until(work, lambda: work.done)
 
     async def wait(self, pending: Pending[T]) -> T:
         if pending.done:

@@ -133,15 +133,8 @@ class Session(AsyncOnly):
 
     async def compact(self) -> bool:
         """Have the model summarise the history now. Returns False if there was too little."""
-        await trio.lowlevel.checkpoint_if_cancelled()
-        driver = self._place(self.id)
-        work = driver.call(driver.engine.compact, self.id, self._options, caller=current_job.get())
-        try:
-            return await driver.wait(work)
-        finally:
-            driver.call(work.fail, HarnessError("the compaction was cancelled"))
-            with trio.CancelScope(shield=True):
-                await driver.until(work, lambda: work.done)
+        driver, caller = self._place(self.id), current_job.get()
+        return await driver.ask(driver.engine.compact, self.id, self._options, caller=caller)
 
     async def delete(self) -> None:
         """After its queued runs, remove the session, its subagents and what only they had stored.

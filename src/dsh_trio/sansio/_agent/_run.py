@@ -96,7 +96,8 @@ class Run(Task[RunResult[Any]]):
             finally:
                 tree.steers -= 1
 
-        return tree.spawn(steps(), public=True)
+        # Whoever gives up the wait must not end the count.
+        return Task(self.agenda, iter(tree.spawn(steps())))
 
     def settle(self, value: Any = None, error: Exception | None = None) -> None:
         if isinstance(error, Failure):

@@ -76,7 +76,7 @@ class Tree:
     ) -> Steps[Any]:
         return self.link.ask(method, {"sessionId": self.root, **params}, shape, timeout)
 
-    def spawn(self, steps: Steps[T], *, public: bool = False) -> Task[T]:
+    def spawn(self, steps: Steps[T]) -> Task[T]:
         def holding_the_tree() -> Steps[T]:
             self.tasks += 1
             try:
@@ -90,7 +90,7 @@ class Tree:
                 self.changed.ring()
                 self._on_unused(self)
 
-        return Task(self.link.agenda, holding_the_tree(), public=public)
+        return Task(self.link.agenda, holding_the_tree(), public=False)
 
     def until(self, condition: Callable[[], object], *also: Signal) -> Steps[None]:
         while not condition():
