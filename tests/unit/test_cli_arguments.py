@@ -119,6 +119,11 @@ def test_tool_lists(text, names):
     assert _options.builtin_tools(args) == names
 
 
+def test_a_repeated_tool_list_adds_up():
+    args = _parser.build_parser().parse_args(["run", "--tools", "a,b", "--tools", "c"])
+    assert _options.builtin_tools(args) == ["a", "b", "c"]
+
+
 def test_a_logged_warning_stays_text():
     code = (
         "import logging; from dsh_trio._cli import main; main(['run', ' ']);"

@@ -129,6 +129,7 @@ def _add_agent(parser: argparse.ArgumentParser) -> None:
     add(
         "--tools",
         type=_tools,
+        action=_Join,
         metavar="NAMES",
         help="offer only these built-in tools, such as read,grep,glob; or 'none'",
     )
@@ -209,6 +210,14 @@ def _port(text: str) -> int:
     if not (text.isdecimal() and int(text) <= 65535):
         raise argparse.ArgumentTypeError(f"{text!r} is not a port number from 0 to 65535")
     return int(text)
+
+
+class _Join(argparse.Action):
+    """A repeated flag adds to its list."""
+
+    def __call__(self, parser: object, namespace: object, names: object, *_: object) -> None:
+        before = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, f"{before},{names}" if before else names)
 
 
 def _tools(text: str) -> str:

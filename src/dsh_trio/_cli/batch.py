@@ -55,7 +55,8 @@ def main(args: argparse.Namespace) -> int:
             exit_code = FAILED
     _summarise(args, tasks, results)
     if len(results.statuses) < len(tasks.tasks):
-        note("Run the same command again to do the rest.", "plain")
+        first = "Fix that, and run" if exit_code == FAILED else "Run"
+        note(f"{first} the same command again to do the rest.", "plain")
     elif any(status != "ok" for status in results.statuses.values()):
         note("Add --retry-failed to run the tasks that are not ok again.", "plain")
     else:
