@@ -306,3 +306,22 @@ async def test_a_budget_names_the_failure_that_used_it_up(fake_runtime, harness,
     fake_runtime.script = lambda request: HttpError(503, "Overloaded")
     with pytest.raises(TurnError, match=r"BUDGET: .* failed with SERVER: Overloaded"):
         await harness.run("Go.", budget=Budget(steps=2))
+
+
+async def test_an_inner_runs_error_says_whose_it_is(fake_runtime, harness, autojump_clock):
+    async def ask() -> str:
+        return (await harness.run("inner", budget=Budget(steps=0))).final_response
+
+    fake_runtime.script = [Call("ask")]
+    with pytest.raises(TurnError, match="a run that tool 'ask' started"):
+        await harness.run("outer", tools=[ask])
+
+
+async def test_no_failure_passes_for_the_end_of_a_stream(fake_runtime, harness, autojump_clock):
+    async def first_row() -> str:
+        raise StopAsyncIteration
+
+    fake_runtime.script = [Call("first_row")]
+    async with harness.stream("Go.", tools=[first_row]) as run:
+        with pytest.raises(RuntimeError, match="raised StopAsyncIteration"):
+            _ = [event async for event in run]

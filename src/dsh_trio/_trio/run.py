@@ -41,7 +41,10 @@ class RunStream(AsyncEvents, Generic[T]):
     async def __anext__(self) -> Event:
         """After the last event of a failed run, this raises its error."""
         if (event := await self._driver.next_event(self._run.feed)) is None:
-            await self.wait()
+            try:
+                await self.wait()
+            except StopAsyncIteration as error:  # It would pass for the end of a good run.
+                raise RuntimeError("a tool or hook raised StopAsyncIteration") from error
             raise StopAsyncIteration
         return event
 

@@ -125,6 +125,8 @@ def serve_call(id: RequestId, call: Call, mandate: Mandate, tree: Tree) -> Steps
         # A run that a tool started has spent this run's budget too.
         is_spent = isinstance(error, TurnError) and error.code == "BUDGET"
         shortfall = is_spent and mandate.meter.shortfall()
+        if isinstance(error, TurnError):
+            error.add_note(f"This error and its result are those of a run that {what} started.")
         tree.abort(Failure("BUDGET", shortfall) if shortfall else error, what)
     # An answer before the agent has stopped would let the model take another step.
     while tree.stops:
