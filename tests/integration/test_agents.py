@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 import trio
+import trio.testing
 
 import dsh_trio
 from dsh_trio import Budget, Subagent, open_harness, open_pool
@@ -244,3 +245,60 @@ async def test_a_patch_can_give_subagents_their_own_model(gateway, options, tmp_
         await harness.run("Go.", model="deepseek-v4-pro")
     models = {request.user_texts[0]: request.model for request in gateway.requests}
     assert models == {"Go.": "deepseek-v4-pro", "child": "deepseek-flash"}
+
+
+async def test_a_call_that_is_cancelled_in_the_queue_is_withdrawn(gateway, options):
+    gateway.script = ["One.", reply := held(), "Three."]
+    async with open_harness(**options) as harness:
+        session = harness.session("chat")
+        await session.run("first")
+        async with session.stream("second") as run:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(session.delete)
+                nursery.start_soon(session.fork)
+                nursery.start_soon(session.compact)
+                await trio.testing.wait_all_tasks_blocked()
+                nursery.cancel_scope.cancel()
+            reply.hold.set()
+            await run.wait()
+        await session.run("third")
+        assert [info.id for info in await harness.sessions()] == ["chat"]
+    assert gateway.requests[-1].user_texts == ["first", "second", "third"]
+
+
+async def test_a_route_takes_from_outer_levels_only_what_suits_it(gateway, options):
+    models = [dsh_trio.Model("thinker", reasoning=["low", "high"]), "plain"]
+    providers = {"local": gateway.provider("openai-completions", models)}
+    async with open_harness(**options, providers=providers, reasoning_effort="high") as harness:
+
+        async def sent(handle, **run):
+            gateway.script = [Call("cheap", {"prompt": "Go."})] * ("subagents" in run) + ["Ok."] * 2
+            await harness.session(**handle).run("Go.", **run)
+            request = gateway.requests[-2 if "subagents" in run else -1]
+            return request.model, request.body.get("reasoning_effort")
+
+        assert await sent({"model": "plain"}) == ("plain", None)
+        assert await sent({"model": "plain"}, model="thinker") == ("thinker", "high")
+        assert await sent({"reasoning_effort": "low"}, model="thinker") == ("thinker", "low")
+        assert await sent({"reasoning_effort": "low"}, model="plain") == ("plain", None)
+        assert await sent({}, subagents={"cheap": Subagent("C.", model="plain")}) == ("plain", None)
+        model, _ = await sent({"model": "plain"}, provider="deepseek-official")
+        assert model.startswith("deepseek")
+
+        before = len(gateway.requests)
+        with pytest.raises(dsh_trio.ArgumentError, match="'plain' takes no reasoning_effort"):
+            await sent({}, model="plain", reasoning_effort="low")
+        with pytest.raises(dsh_trio.ArgumentError, match="'hgih'; there are: high, low"):
+            await sent({}, subagents={"cheap": Subagent("C.", reasoning_effort="hgih")})
+        assert len(gateway.requests) == before
+
+
+async def test_a_subagent_starts_in_its_parents_directory(gateway, options, workspace):
+    (workspace / "pkg").mkdir()
+    gateway.script = [Call("helper", {"prompt": "Where?"}), bash("pwd"), "There.", "Done."]
+    async with open_harness(**options, subagents={"helper": Subagent("Helps.")}) as harness:
+        session = harness.session()
+        await session.set_working_directory("pkg")
+        await session.run("Go.")
+    assert gateway.requests[2].tool_results[0].strip() == str(workspace / "pkg")
+    assert gateway.requests[2].user_texts == ["Where?"]

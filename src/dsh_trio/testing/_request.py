@@ -12,6 +12,7 @@ Dialect: TypeAlias = Literal["anthropic-messages", "openai-completions", "openai
 _INJECTED = re.compile(
     r"Current runtime context(\. This snapshot|: none\.)"
     r"|<system-reminder>"
+    r'|The working directory (changed from )?"'
     r"|Time sampled while preparing turn \d"
     r'|Image (".*" \()?sha256:'  # the caption that goes before each image
 )

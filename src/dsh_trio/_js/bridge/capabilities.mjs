@@ -31,7 +31,11 @@ async function providersOf(ctx, server) {
   for (const { id: provider } of ctx.llm.listProviders()) {
     const ids = (await ctx.llm.listModels(provider).catch(() => [])).map(({ id }) => id)
     if (provider === server.provider && !ids.includes(server.model)) ids.push(server.model)
-    const model = async (id) => ({ id, images: await takesImages(ctx, provider, id) })
+    const model = async (id) => {
+      const info = await ctx.llm.resolveModelInfo(provider, id).catch(() => undefined)
+      const efforts = info && (info.reasoning?.efforts ?? []).map((effort) => effort.id)
+      return { id, images: await takesImages(ctx, provider, id), efforts }
+    }
     providers[provider] = { models: await Promise.all(ids.map(model)) }
   }
   return providers

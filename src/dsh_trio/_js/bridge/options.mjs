@@ -73,10 +73,10 @@ export class Options {
   }
 }
 
-/** The route of a run. What it leaves out is as `initialize` set it. */
+/** The route of a run. What it leaves out is as `initialize` set it, and what it leaves empty is unset. */
 export function routeOf(server, run = {}) {
   const fields = ROUTE.map((field) => [field, run[field] ?? server[field]])
-  return Object.fromEntries(fields.filter(([, value]) => value != null))
+  return Object.fromEntries(fields.filter(([, value]) => value))
 }
 
 export async function takesImages(ctx, provider, model) {

@@ -44,6 +44,7 @@ export class Sessions {
           if (error.message.endsWith('already exists')) return this.resume(id)
           throw error
         })
+      if (parent) await this.#followDirectory(agent, this.#ctx.agents.get(parent))
     }
     const workspace = agent.session.header.cwd
     if (cwd && cwd !== workspace) {
@@ -120,6 +121,17 @@ export class Sessions {
         throw invalid(error.message)
       }
     })
+  }
+
+  async #followDirectory(child, parent) {
+    const directories = this.#ctx.get('workingDirectory')
+    if (
+      !directories ||
+      !parent ||
+      directories.get(parent.session) === directories.get(child.session)
+    )
+      return
+    await directories.set(child, await directories.ensure(parent))
   }
 
   async #adopt(id, start) {

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._errors import ArgumentError, UnsupportedError
 from .._events import payloads
-from ._link import Link
+from ._link import KnownModel, Link
 from ._options import Options
 
 # It is always mounted, and takes models that it does not list.
@@ -58,7 +58,7 @@ def check_options(link: Link, options: Options, asked: Iterable[str]) -> None:
     for name, specialist in options.subagents.items():
         own = options.for_subagent(name)
         check_options(link, own, specialist.options.named)
-        _check_model(link, own.provider or link.launch.initialize.get("provider"), own.model)
+        resolve(link, own, Stored(), name)
 
 
 def resolve(link: Link, options: Options, stored: Stored, session_id: str) -> Options:
@@ -79,7 +79,10 @@ def resolve(link: Link, options: Options, stored: Stored, session_id: str) -> Op
     _check_model(link, provider, model)
     mode = options.permission_mode or link.launch.expected.get("permissionMode")
     mode = mode or (stored.mode if stored.mode == "read-only" else link.hello.permission_mode)
-    return replace(options, provider=provider, model=model, permission_mode=mode)
+    effort = _effort(link, options, _models(link, provider).get(model or ""))
+    return replace(
+        options, provider=provider, model=model, reasoning_effort=effort, permission_mode=mode
+    )
 
 
 def check_images(link: Link, options: Options, blocks: Iterable[Mapping[str, str]]) -> None:
@@ -87,7 +90,8 @@ def check_images(link: Link, options: Options, blocks: Iterable[Mapping[str, str
     if all(block["type"] != "image" for block in blocks):
         return
     if link.launch.bridge:
-        doubt, takes = "", _models(link, options.provider).get(options.model or "", True)
+        known = _models(link, options.provider).get(options.model or "")
+        doubt, takes = "", known is None or known.images
     else:
         doubt = ", as far as we can tell without the bridge"
         takes = (options.provider, options.model) == (_NATIVE, _NATIVE_VISION_MODEL)
@@ -98,10 +102,27 @@ def check_images(link: Link, options: Options, blocks: Iterable[Mapping[str, str
         )
 
 
-def _models(link: Link, provider: str | None) -> dict[str, bool]:
-    """Whether each of the provider's models takes images."""
+def _models(link: Link, provider: str | None) -> dict[str, KnownModel]:
     known = link.hello.providers.get(provider or "")
-    return {model.id: model.images for model in known.models} if known else {}
+    return {model.id: model for model in known.models} if known else {}
+
+
+def _effort(link: Link, options: Options, model: KnownModel | None) -> str | None:
+    """A model that does not reason inherits no effort. The empty one overrides the launch's."""
+    inherited = options.outer_effort or link.launch.initialize.get("reasoningEffort")
+    effort = options.reasoning_effort or inherited
+    if effort and model and model.efforts is not None:
+        if model.efforts:
+            _check_listed("reasoning_effort", f"effort of {model.id!r}", effort, model.efforts)
+        elif options.reasoning_effort:
+            raise ArgumentError(
+                f"model {model.id!r} takes no reasoning_effort; "
+                "if it does reason, declare that with Model(reasoning=)",
+                "reasoning_effort",
+            )
+        else:
+            return ""
+    return effort
 
 
 def _check_model(link: Link, provider: str | None, model: str | None) -> None:

@@ -44,6 +44,7 @@ class Timeouts(NamedTuple):
 class KnownModel(payloads.Payload):
     id: str
     images: bool = False
+    efforts: tuple[str, ...] | None = None
 
 
 class KnownProvider(payloads.Payload):

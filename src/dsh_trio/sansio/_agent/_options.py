@@ -40,16 +40,24 @@ class Options:
     approve: Hooks = ()
     budget: Budget | None = None
     subagents: dict[str, Specialist] = field(default_factory=dict)
+    outer_effort: str | None = None
+    """A `reasoning_effort` from a layer with another model, which this one may not take."""
 
     def add(self, **options: Unpack[AgentOptions]) -> Options:
         """Lay more options over these. Raises TypeError or ValueError, naming the option."""
         if unknown := options.keys() - _RULES.keys():
-            raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(_RULES)}")
+            known = ", ".join(_RULES)
+            raise TypeError(f"unknown option {min(unknown)!r}; the agent options are {known}")
         given = {n: _RULES[n].check(n, value) for n, value in options.items() if value is not None}
         return self.under(Options(**given)) if given else self
 
     def under(self, inner: Options) -> Options:
         layered = {n: _RULES[n].layer(getattr(self, n), getattr(inner, n)) for n in inner.named}
+        if inner.provider not in (None, self.provider):
+            layered["model"] = inner.model
+        if inner.provider or inner.model:
+            outer_effort = inner.outer_effort or self.reasoning_effort or self.outer_effort
+            layered |= {"reasoning_effort": inner.reasoning_effort, "outer_effort": outer_effort}
         both = replace(self, **layered) if layered else self
         if taken := both.tools.keys() & both.subagents.keys():
             raise ValueError(f"a tool and a subagent are both named {min(taken)!r}")
@@ -60,8 +68,6 @@ class Options:
         own = self.subagents[name].options
         # A subagent's own budget is counted apart, inside its parent's.
         inherited = replace(self, subagents={}, budget=None, cwd=None)
-        if own.provider not in (None, self.provider):
-            inherited = replace(inherited, model=None)
         modes = [mode for mode in (self.permission_mode, own.permission_mode) if mode]
         mode = min(modes, key=get_args(PermissionMode).index, default=None)
         approve = self.approve and self.approve + own.approve
@@ -69,7 +75,7 @@ class Options:
 
     @property
     def named(self) -> list[str]:
-        return [name for name, value in vars(self).items() if value not in (None, (), {})]
+        return [name for name in _RULES if getattr(self, name) not in (None, (), {})]
 
     @property
     def offered_builtins(self) -> list[str] | None:
