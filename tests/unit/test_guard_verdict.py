@@ -79,6 +79,8 @@ def calls_in(body):
         "[TOOL_CALLS]stock[ARGS]{}",
         '<|python_tag|>{"name": "stock", "parameters": {}}',
         "<|tool_call>call:stock{}",
+        '[TOOL_REQUEST]{"name": "stock", "arguments": {}}',
+        '<tools>\n{"type": "function", "name": "stock", "arguments": {}}',
     ],
 )
 def test_markup_is_refused_only_outside_code_and_for_an_offered_tool(markup):
@@ -89,7 +91,87 @@ def test_markup_is_refused_only_outside_code_and_for_an_offered_tool(markup):
     assert judged(f"```\ncode\n```\n{markup}") is not None
     assert judged(f"Like this:\n```xml\n{markup}\n```\nSee?") is None
     assert judged(f"Like `{markup.replace(chr(10), '')}`.") is None
+    assert judged(f"Like ``{markup.replace(chr(10), '')}``.") is None
+    assert judged(f"````md\n```xml\n{markup}\n```\n````") is None
+    assert judged(f"1. ```xml\n{markup}\n   ```") is None
     assert judged(markup.replace("stock", "stocking")) is None
+
+
+def test_reasoning_in_tags_is_no_answer():
+    assert "no answer" in verdict(b"", "<think>Let me see.</think>\n\n")
+    assert verdict(b"", "<think>Let me see.</think>Four.") is None
+
+
+@pytest.mark.parametrize(
+    ("first", "expected"), [("length", "max-tokens"), ("content_filter", "STOPPED_EARLY")]
+)
+def test_a_later_stop_makes_no_cut_reply_whole(first, expected):
+    body = chunk(content="It is") + chunk(first) + chunk("stop") + DONE
+    assert verdict(body, "It is").startswith(expected)
+
+
+@pytest.mark.parametrize("dialect", [MESSAGES, RESPONSES])
+def test_two_attempts_in_one_stream_are_refused(dialect):
+    body = body_of(Reply("Half", ending="open"), dialect) + body_of(Reply("Whole"), dialect)
+    assert "began it again" in verdict(body, "HalfWhole")
+    assert not heal([body])[1].healed
+
+
+@pytest.mark.parametrize(
+    ("frame", "cause"),
+    [
+        (chunk(content=" not")[2:], "does not read it"),
+        (b'data: {"object":"error","message":"died","type":"InternalServerError"}\n\n', '"died"'),
+    ],
+)
+def test_a_frame_that_clients_pass_over_is_not_passed_over(frame, cause):
+    body = chunk(content="It is") + frame + chunk("stop", content=" safe") + DONE
+    assert cause in verdict(body, "It is safe")
+
+
+def test_a_message_that_is_only_in_the_summary_is_missed_or_healed():
+    def ending_in(*texts):
+        parts = [[{"type": "output_text", "text": text}] for text in texts]
+        output = [{"type": "message", "content": content} for content in parts]
+        ending = event("response.completed", response={"status": "completed", "output": output})
+        return body_of(Reply("Let me see.", ending="closed"), RESPONSES) + ending
+
+    assert verdict(ending_in("Let me", " see."), "Let me see.") is None
+    body = ending_in("Let me see.", "Four.")
+    assert "does not read it" in verdict(body, "Let me see.")
+    assert verdict(heal([body])[0], "Let me see.Four.") is None
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        chunk(function_call={"name": None, "arguments": ""}),
+        chunk(content=[]),
+        b'data: {"choices":[],"error":{"code":"","message":""}}\n\n',
+    ],
+)
+def test_empty_fields_are_no_damage(frame):
+    body = frame + chunk("stop", content="Hi") + DONE
+    assert verdict(body, "Hi") is None
+    output, ending = heal([body])
+    assert (output, ending.healed) == (body, False)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "idle"),
+    [
+        (CHAT, b'data: {"choices":[],"usage":{"prompt_tokens":1}}\n\n'),
+        (MESSAGES, event("content_block_delta", index=0, delta={"thinking": ""})),
+        (MESSAGES, event("message_delta", delta={}, usage={"output_tokens": 1})),
+    ],
+)
+def test_frames_that_repeat_nothing_are_no_progress(dialect, idle):
+    def progress(repeats):
+        data = b64encode(body_of(Reply("Hi", ending="open"), dialect) + idle * repeats).decode()
+        shown = {"stream": "1", "offset": 0, "data": data}
+        return HealService().handle("trio/heal/watch", shown)["progress"]
+
+    assert progress(1) == progress(5)
 
 
 def test_a_bare_json_call_is_refused_only_if_it_starts_the_reply():

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from ._blocks import REMOVE, Block, Place
-from ._reader import NEVER, Reader, is_error_name
+from ._reader import NEVER, Reader, is_error, is_error_name
 from ._sse import DONE, data_frame, write_frame
 from ._words import Stop
 
@@ -31,7 +31,7 @@ class _ToolCall(msgspec.Struct, gc=False):
 
 
 class _Delta(msgspec.Struct, gc=False, omit_defaults=True):
-    content: str | None = None
+    content: str | tuple[()] | None = None
     refusal: str | None = None
     reasoning_content: Any = None
     reasoning: Any = None
@@ -78,7 +78,7 @@ class ChatReader(Reader):
 
     def read(self, event: _Chunk) -> None:
         choices = event.choices
-        if event.error or (event.type and is_error_name(event.type)):
+        if (event.error and is_error(event.error)) or (event.type and is_error_name(event.type)):
             self.note_error(event.error or event.message or event.type)
         if not choices:
             if event.usage:
@@ -90,7 +90,7 @@ class ChatReader(Reader):
         choice = choices[0]  # Clients read no other.
         if choice.index or len(choices) > 1:
             self.note_fault("disordered")
-        if choice.error:
+        if choice.error and is_error(choice.error):
             self.note_error(choice.error)
         delta = choice.delta
         if choice.message is not None and not self.content:
@@ -107,8 +107,8 @@ class ChatReader(Reader):
                     self.is_refusal = True
             if delta.tool_calls:
                 self._read_calls(delta.tool_calls)
-            elif delta.function_call:
-                self._read_old_call(delta.function_call)
+            elif (function := delta.function_call) and (function.name or function.arguments):
+                self._read_old_call(function)
         if choice.finish_reason:
             self._read_finish_reason(choice.finish_reason, delta)
         if event.usage and not self._usage_rides_on_choices:
@@ -129,16 +129,16 @@ class ChatReader(Reader):
         return message
 
     def _read_trailer(self) -> None:
-        self.signals += 1
         # Once content has followed a trailer, this gateway's trailers mean nothing.
         if self.trailer_at == NEVER and self.content:
+            self.signals += 1
             self.trailer_at = self.content
 
     def _read_finish_reason(self, reason: str, delta: _Delta | None) -> None:
-        self.signals += 1
         if reason in _FAILURE_REASONS:
             self.note_error(f"finish_reason: {reason}")
         if self.reason is None:  # Likewise, only the first reason can be the ending.
+            self.signals += 1
             self.stop_at = self.content
         self.note_reason(reason, "choices", 0, "finish_reason")
         if self.moved and not (delta and delta.content):

@@ -7,7 +7,7 @@ import msgspec
 
 from ._chat import ChatReader
 from ._messages import MessagesReader
-from ._reader import Reader, is_error_name
+from ._reader import Reader, is_error, is_error_name
 from ._responses import ResponsesReader
 from ._sse import LF, UNREADABLE, Frame, parse_frame
 
@@ -21,7 +21,7 @@ class UnknownDialect(Reader):
         super().__init__(deque(maxlen=None if keep_text else 0))
 
     def read(self, event: dict[str, Any]) -> None:
-        if event.get("error") or is_error_name(str(event.get("type"))):
+        if is_error(event.get("error")) or is_error_name(str(event.get("type"))):
             self.note_error(event)
 
     def read_frame(self, frame: Frame) -> None:

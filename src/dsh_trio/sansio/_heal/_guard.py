@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from ._blocks import load_arguments
-from ._markup import leaked_call
+from ._markup import is_only_thought, leaked_call
 from ._quote import quote, words_of
 from ._reader import Reader
 from ._sse import parse_frame
@@ -86,6 +86,8 @@ def judge_reply(reply: Assembled, body: Transcript) -> Finish | None:
     is_cut = reply.finish.kind == "max-tokens" or reply.at_limit or wire.is_cut_short()
     if body.is_stream and (wire.lost_an_event or _lacks_text(reply.text, wire)):
         return _refuse(_DROPPED)
+    if wire.has_restarted:
+        return _refuse("The gateway began it again in the middle.")
     if is_cut:  # The runtime then runs none of the calls.
         return None if reply.finish.kind == "max-tokens" else Finish("max-tokens")
     flaw = _flaw_on_the_wire(reply, wire) or _flaw_in_calls(reply, body) or _flaw_in_text(reply)
@@ -108,6 +110,8 @@ def _gateway_error(error: bytes, failure: Failure | None, mid_answer: bool) -> F
     said = words if error.startswith(b"<") else error.decode(errors="replace")
     may_pass = mid_answer or re.search(_PASSING_TROUBLE, said)
     message = f"The gateway sent an error with status 200: {quote(words)}"
+    if error.startswith(b"<") and not words.strip():
+        message = "The gateway sent a web page, not a reply. Check the address."
     return _fail("SERVER" if may_pass else "GATEWAY_ERROR", message)
 
 
@@ -187,7 +191,7 @@ def _flaw_in_calls(reply: Assembled, body: Transcript) -> str | None:
 def _flaw_in_text(reply: Assembled) -> str | None:
     if reply.calls and reply.purpose == "compaction":
         return "The model called a tool when it was asked for a summary."
-    if not reply.calls and (not reply.text or reply.text.isspace()):
+    if not reply.calls and is_only_thought(reply.text):
         return REASONS["no-answer"]
     if name := leaked_call(reply.text, reply.tools):
         return f"The model wrote a call of {quote(name)} as text, and the server did not parse it."

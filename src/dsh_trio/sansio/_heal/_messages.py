@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from ._blocks import REMOVE, Block, Kind, Place
-from ._reader import NEVER, Reader, is_error_name
+from ._reader import NEVER, Reader, is_error, is_error_name
 from ._sse import Frame, dump_json, typed_frame
 from ._words import Stop
 
@@ -22,6 +22,7 @@ _EVENT_TYPES = ("message_", "content_block_")
 
 class _Delta(msgspec.Struct, gc=False):
     text: str | None = None
+    thinking: str | None = None
     partial_json: str | None = None
     stop_reason: str | None = None
 
@@ -67,7 +68,7 @@ class MessagesReader(Reader):
 
     def read(self, event: _Event) -> None:
         kind, delta = event.type, event.delta
-        if event.error:
+        if event.error and is_error(event.error):
             self.note_error(event.error)
         elif kind == "content_block_delta" and delta is not None:
             self.content += 1
@@ -79,7 +80,7 @@ class MessagesReader(Reader):
                 self.note_text(delta.text)
             elif delta.partial_json:
                 block.arguments.append(delta.partial_json)
-            elif "" in (delta.text, delta.partial_json):
+            elif "" in (delta.text, delta.thinking, delta.partial_json):
                 self.empty_deltas += 1
             if block.moved is not None:
                 self.hold().block = block
@@ -89,11 +90,11 @@ class MessagesReader(Reader):
             self._stop_block(self.by_index.get(event.index))
         elif kind == "message_start":
             if self._started:
-                self.note_fault("disordered")
+                self.note_second_start()
             self._started = True
         elif kind == "message_delta":
-            self.signals += 1
             if delta is not None and delta.stop_reason:
+                self.signals += not self.stopped
                 self.stop_at = self.content
                 self.note_reason(delta.stop_reason, "delta", "stop_reason")
             if self.reason is not None:

@@ -1,5 +1,6 @@
 """A gateway's own words, fit to go in an error message."""
 
+import json
 import re
 
 from ._sse import BOM, UNREADABLE, load_json
@@ -29,7 +30,7 @@ def words_of(body: bytes) -> str:
             | {"detail": str(words)}
         ) if words.strip():
             return words
-    return text
+    return json.dumps(value, ensure_ascii=False)  # A key with escapes in it would not be redacted.
 
 
 def quote(words: str) -> str:

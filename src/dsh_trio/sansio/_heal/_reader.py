@@ -11,6 +11,7 @@ from ._sse import DONE, UNREADABLE, Frame, load_json
 from ._words import STOPS, Repair, Stop
 
 NEVER = -1
+_CENSORED = ("content_filter", "refusal")
 
 
 class Reader:
@@ -51,6 +52,7 @@ class Reader:
         """For the frame that was read last. Whoever drives the reader takes it."""
         self.unreadable_frames = 0
         self.lost_an_event = False
+        self.has_restarted = False
         self.has_text = False
         self.calls: list[Block] = []
         self.open: dict[Block, None] = {}
@@ -156,6 +158,7 @@ class Reader:
         if frame.junk:
             if frame.junk.startswith((b"error:", b'{"error"')):
                 self.note_error(frame.junk.removeprefix(b"error:"))
+            self.lost_an_event |= b'"delta"' in frame.junk
             self.note_junk()
 
     def read_event(self, event: Any, frame: Frame) -> None:
@@ -170,6 +173,11 @@ class Reader:
     def note_fault(self, code: str) -> None:
         self.faults[code] = None
 
+    def note_second_start(self) -> None:
+        """A proxy that fails over in mid-reply may splice another attempt onto the first."""
+        self.has_restarted |= bool(self.content)
+        self.note_fault("disordered")
+
     def note_junk(self) -> None:
         if not self.stopped:
             self.junk_at = self.content
@@ -183,6 +191,8 @@ class Reader:
 
     def note_reason(self, reason: str, *path: str | int) -> None:
         """Take the stop reason that is at `path` in the event."""
+        if self.stop == "limit" or self.reason in _CENSORED:
+            return  # A proxy may add a `stop` of its own, which makes no cut reply whole.
         self.reason = reason
         if (stop := self.stop) is None:
             self.note_fault("unfinished")
@@ -234,7 +244,12 @@ class Reader:
 
 
 def is_error_name(name: str) -> bool:
-    return name.endswith(("error", "failed")) and not name.endswith("_call.failed")
+    return name.endswith(("error", "Error", "failed")) and not name.endswith("_call.failed")
+
+
+def is_error(field: object) -> bool:
+    """Gateways in typed languages send an error whose fields are all empty for none."""
+    return any(field.values()) if isinstance(field, dict) else bool(field)
 
 
 def _encode(error: object) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from ._blocks import REMOVE, Block, Kind, Place, load_arguments
-from ._reader import Reader, is_error_name
+from ._reader import Reader, is_error, is_error_name
 from ._sse import typed_frame
 from ._words import Stop
 
@@ -88,10 +88,11 @@ class ResponsesReader(Reader):
         self._items: dict[Block, _Item] = {}
         self._by_item_id: dict[str | None, Block] = {}
         self._last_done = _Item()
+        self._text_size = 0
 
     def read(self, event: _Event) -> None:
         kind, response = event.type, event.response
-        if event.error:
+        if event.error and is_error(event.error):
             self.note_error(event.error)
         elif kind in _DELTAS and isinstance(event.delta, str):
             self._read_delta(event, _DELTAS[kind], event.delta)
@@ -99,13 +100,15 @@ class ResponsesReader(Reader):
             self._follow(self._begin_item(event.output_index, event.item))
         elif kind == _DONE and event.item is not None:
             self._finish_item(event.output_index, event.item)
-        elif is_error_name(kind) or (response and response.error):
+        elif is_error_name(kind) or (response and is_error(response.error)):
             self.note_error((response and response.error) or event.message or kind)
         elif kind in _TERMINAL_EVENTS:
             self._read_terminal(kind, response or _Response())
         elif kind == "response.cancelled":
             self.note_reason("cancelled")
         elif kind == "response.created" and response is not None:
+            if self.content:
+                self.note_second_start()
             self._response = _Response(response.id, response.model, response.created_at)
         elif not kind or kind in _DELTAS:
             self.note_junk()
@@ -143,10 +146,14 @@ class ResponsesReader(Reader):
         elif kind == "tool":
             block.arguments.append(delta)
         elif kind == "text":
-            block.has_text = True
             self.is_refusal |= event.type == "response.refusal.delta"
-            self.note_text(delta)
+            self._add_text(block, delta)
         self._follow(block)
+
+    def _add_text(self, block: Block, text: str) -> None:
+        block.has_text = True
+        self._text_size += len(text)
+        self.note_text(text)
 
     def _begin_unannounced(self, index: int | None, item_id: str | None) -> Block:
         item = _Item("message", item_id, role="assistant", content=[])
@@ -194,7 +201,7 @@ class ResponsesReader(Reader):
         text = item.text
         self.is_refusal |= any(part.refusal for part in item.content or ())
         if text and not block.has_text:
-            self.note_text(text)
+            self._add_text(block, text)
         elif block.has_text and not text:  # A client would put this nothing in the deltas' place.
             self.repair("dropped-content").changes[()] = REMOVE
 
@@ -219,13 +226,15 @@ class ResponsesReader(Reader):
 
     def _read_unstreamed(self, output: list[_Item]) -> None:
         """Take the items that are only in the last event's summary, which clients pass over."""
-        texts = [] if self.has_text else [item for item in output if item.type == "message"]
+        texts = [item for item in output if item.type == "message" and item.text.strip()]
+        if self.has_text:
+            # The summary may also divide the same text in another way.
+            is_longer = sum(len(item.text.strip()) for item in texts) > self._text_size
+            texts = texts[sum(block.has_text for block in self._items) :] if is_longer else []
         calls = [item for item in output if item.type == "function_call"]
         calls = [] if len(calls) <= len(self.calls) else calls
         for item in [*texts, *calls]:
-            if not (
-                item.text.strip() if item.type == "message" else item.call_id not in self.by_id
-            ):
+            if item.type == "function_call" and item.call_id in self.by_id:
                 continue
             block = self._begin_item(None, item)
             self.move(block, "dropped-content")
