@@ -191,6 +191,9 @@ async def test_a_key_that_a_gateway_quotes_is_in_no_event_or_history(gateway, op
         events = [*caught.value.result.notifications, *await session.history()]
     assert not [event for event in events if key.encode() in event.frame]
     assert "compaction/end" in {event.type for event in events if b"[redacted]" in event.frame}
+    async with open_harness(**options) as stranger:  # It does not know the key.
+        stored = await stranger.session(session.id).history()
+    assert not [event for event in stored if key.encode() in event.frame]
 
 
 async def test_a_compaction_can_be_cancelled_and_repeated(gateway, options):

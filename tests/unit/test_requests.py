@@ -186,3 +186,20 @@ def test_the_new_input_is_never_summarised(trigger, fixed, old, new):
     assert chosen is None or 0 <= chosen["start"] < chosen["stop"] <= len(old)
     if trigger != "pressure" and fixed + sum(new) > 8192:
         assert chosen is None
+
+
+def test_a_quota_for_each_minute_is_a_rate_limit():
+    words = "You exceeded your current quota."
+    assert refuse(RequestPolicy(), 429, words, code="QUOTA")["code"] == "QUOTA"
+    words += " Please retry in 1.2s."
+    assert refuse(RequestPolicy(), 429, words, code="QUOTA")["code"] == "RATE_LIMIT"
+
+
+def test_a_quoted_body_has_no_escapes_that_would_hide_a_key():
+    body = r'{"errors": ["bad sk-a\/b\u002Bc"]}'
+    assert "sk-a/b+c" in ask(RequestPolicy(), "failed", url=URL, status=401, body=body)["message"]
+
+
+def test_a_failure_in_the_reply_names_the_address():
+    verdict = ask(RequestPolicy(), "failed", url=URL, code="GATEWAY_ERROR", message="No.")
+    assert verdict["message"] == f"No. (at {URL})"

@@ -69,7 +69,11 @@ class BridgeListener:
             case _ if message.method.startswith("trio/heal/"):
                 self._serve_heal(message)
             case _ if message.method.startswith("trio/request/"):
-                self._respond(message, self._requests.handle(message.method, message.params))
+                answer = self._requests.handle(message.method, message.params)
+                if isinstance(answer, dict) and "message" in answer:
+                    # It is stored, and whoever reads the session later may not know this key.
+                    answer["message"] = self._link.launch.redact(answer["message"])
+                self._respond(message, answer)
             case Request():
                 raise ProtocolError(f"unknown method {message.method}")
 

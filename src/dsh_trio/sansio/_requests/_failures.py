@@ -153,6 +153,8 @@ _BY_WORDS = {
     "AUTH": r"api key not valid",
     "NOT_FOUND": r"invalid model name|model[ _]not[ _](found|exist)",
 }
+# Gemini calls its limit for each minute a quota.
+_SHORT_WAIT = r"retry in [\d.]+ ?m?s\b"
 
 
 def diagnose(failure: Failure) -> Verdict:
@@ -163,9 +165,7 @@ def diagnose(failure: Failure) -> Verdict:
     # Any other failure came with the reply, and its message has been chosen with more knowledge.
     overflowed = failure.code not in _MAY_QUOTE_THE_MODEL and is_overflow(failure.message)
     code = OVERFLOW if overflowed else failure.code
-    if failure.url and code in (OVERFLOW, "TRANSPORT", "TIMEOUT"):
-        return Verdict(code, f"{failure.message} (at {failure.url})")
-    return Verdict(code, failure.message)
+    return Verdict(code, failure.message + (f" (at {failure.url})" if failure.url else ""))
 
 
 def _connection_failure(failure: Failure) -> Verdict:
@@ -201,6 +201,8 @@ def _http_code(failure: Failure, status: int) -> str:
     for code, words in _BY_WORDS.items():
         if (status < 500 or code == "QUOTA") and re.search(words, failure.text, re.IGNORECASE):
             return code
+    if status == 429 and re.search(_SHORT_WAIT, failure.text, re.IGNORECASE):
+        return "RATE_LIMIT"
     if "QUOTA" in failure.code or failure.code == "IMAGE_OFFLOAD_REQUIRED":
         return failure.code
     if status in _BY_STATUS:
@@ -215,7 +217,7 @@ def _http_code(failure: Failure, status: int) -> str:
 def _words_in(body: str) -> str:
     """The message in an error's body, which is JSON of several shapes, HTML or text."""
     try:
-        found = msgspec.json.decode(body)
+        found = whole = msgspec.json.decode(body)
     except (msgspec.DecodeError, RecursionError):
         title = re.search(r"<title>([^<]+)</title>", body, re.IGNORECASE)
         return title[1] if title else body
@@ -223,7 +225,8 @@ def _words_in(body: str) -> str:
         found = found.get("error") or found.get("message") or found.get("detail")
     if isinstance(found, list) and all(isinstance(each, dict) and "msg" in each for each in found):
         return "; ".join(f"{each['msg']} at {each.get('loc')}" for each in found)  # FastAPI's
-    return found if isinstance(found, str) else body
+    # Not the body itself, where a key may have escapes in it, and so would not be redacted.
+    return found if isinstance(found, str) else msgspec.json.encode(whole).decode()
 
 
 def _quote(text: str) -> str:
