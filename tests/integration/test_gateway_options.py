@@ -45,8 +45,8 @@ def paths(monkeypatch):
 @pytest.mark.parametrize(
     ("api", "suffix", "path", "effort"),
     [
-        ("openai-completions", "", "/v1/chat/completions", "reasoning_effort"),
-        ("openai-responses", "", "/v1/responses", "reasoning"),
+        ("openai-completions", "", "/chat/completions", "reasoning_effort"),
+        ("openai-responses", "/v1", "/v1/responses", "reasoning"),
         ("anthropic-messages", "/v1", "/v1/messages", "thinking"),
     ],
 )
@@ -64,14 +64,17 @@ async def test_headers_reasoning_and_no_key(api, suffix, path, effort, paths, op
     assert request.body[effort] and request.system
 
 
-@pytest.mark.parametrize(("version", "given"), [(CURRENT, "/api"), (PREVIOUS, None)])
+@pytest.mark.parametrize(
+    ("version", "given"), [(CURRENT, "/api"), (CURRENT, "/"), (PREVIOUS, None)]
+)
 async def test_a_missing_v1_is_found_once(version, given, paths, options_for, gateway):
     gateway.script = lambda request: "ok" if "/v1/" in paths[-1] else HttpError(404, "No.")
     route = Provider("openai-completions", f"{gateway.url}{given}", models=["m"])
     async with open_harness(**options_for(version), providers=given and {"gw": route}) as harness:
         await harness.run("one")
         await harness.run("two")
-    assert paths == [f"{given or ''}{end}/chat/completions" for end in ("", "/v1", "/v1")]
+    base = (given or "").rstrip("/")
+    assert paths == [f"{base}{end}/chat/completions" for end in ("", "/v1", "/v1")]
 
 
 async def test_a_wrong_switch_stops_the_start(options, gateway):

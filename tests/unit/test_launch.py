@@ -332,10 +332,10 @@ def test_a_single_provider_and_its_first_model_are_the_default(program):
     [
         ("anthropic-messages", "/v1/", ""),
         ("anthropic-messages", "/anthropic/v1/messages", "/anthropic"),
-        ("openai-completions", "", "/v1"),
+        ("openai-completions", "", ""),
         ("openai-completions", "/v1/chat/completions", "/v1"),
         ("openai-completions", "/v1beta/openai/", "/v1beta/openai"),
-        ("openai-responses", "/", "/v1"),
+        ("openai-responses", "/", ""),
     ],
 )
 def test_an_address_is_put_as_its_dialect_wants_it(program, api, given, used):

@@ -92,7 +92,7 @@ def addresses(provider: Provider) -> list[str]:
     elif re.search(r"/v\d", path):
         paths = [path]
     else:
-        paths = [path, f"{path}/v1"] if path else ["/v1", ""]
+        paths = [path, f"{path}/v1"]
     return [parts._replace(path=each).geturl() for each in paths]
 
 
