@@ -198,7 +198,7 @@ def test_a_fault_that_strikes_every_task_leaves_them_to_do(gateway, fault, flags
     write_tasks(named(*"abcd"))
     said = batch("-j", "1", "--base-url", gateway.url, *flags.split(), code=1)
     assert "stopped, as no task can succeed" in said
-    assert "Run the same command again" in said
+    assert "Fix that, and run the same command again" in said
     assert statuses() == {"a": "ok"}
     assert {request.prompt for request in gateway.requests} <= {"a", "b", CHECK_PROMPT}
 

@@ -144,10 +144,11 @@ def chosen_key(*flags):
         "DEEPSEEK_API_KEY=sk-1",
         "\ufeffDEEPSEEK_API_KEY=sk-1\r\nTMPDIR=/\r\n",
         "# Keys\nexport DEEPSEEK_API_KEY = 'sk-1' # mine\nDEEPSEEK_BASE_URL=http://127.0.0.1:1\n",
+        "# caf\udce9, in Latin-1\nDEEPSEEK_API_KEY=sk-1",
     ],
 )
 def test_only_a_missing_key_is_taken_from_dotenv(text, tmp_path, monkeypatch):
-    (tmp_path / ".env").write_bytes(text.encode())
+    (tmp_path / ".env").write_bytes(text.encode(errors="surrogateescape"))
     assert chosen_key() == {"DEEPSEEK_API_KEY": "sk-1"}
     assert chosen_key(*THIRD_PARTY) is None
     monkeypatch.delenv("DEEPSEEK_BASE_URL")
@@ -155,6 +156,17 @@ def test_only_a_missing_key_is_taken_from_dotenv(text, tmp_path, monkeypatch):
     assert chosen_key("--home", str(tmp_path)) is None
     monkeypatch.setenv("DEEPSEEK_API_KEY", "sk-2")
     assert chosen_key() == {"DEEPSEEK_API_KEY": "sk-2"}
+
+
+def test_a_gateways_key_in_dotenv_does_not_go_to_deepseek(tmp_path, monkeypatch):
+    monkeypatch.delenv("DEEPSEEK_BASE_URL")
+    dotenv, key = tmp_path / ".env", "DEEPSEEK_API_KEY=sk-1\n"
+    dotenv.write_text(f"{key}DEEPSEEK_BASE_URL=http://127.0.0.1:1")
+    with pytest.raises(ValueError, match="export it or give --base-url"):
+        chosen_key()
+    assert chosen_key("--base-url", "http://127.0.0.1:1") == {"DEEPSEEK_API_KEY": "sk-1"}
+    dotenv.write_text(f"{key}DEEPSEEK_BASE_URL=https://api.deepseek.com/anthropic")
+    assert chosen_key() == {"DEEPSEEK_API_KEY": "sk-1"}
 
 
 def test_doctor_reports_a_missing_runtime_and_key(capsys):

@@ -27,7 +27,7 @@ async def blame(fake_options):
 @pytest.mark.parametrize(
     "outcome, if_check_passes, if_check_fails",
     [
-        (failure("CONTEXT_WINDOW_EXCEEDED"), "result", "result"),
+        (failure("CONTEXT_WINDOW_EXCEEDED"), "result", "stop"),
         (failure("BUDGET"), "result", "result"),
         (failure("INVALID_REQUEST"), "result", "stop"),
         (failure("A_NEW_CODE"), "result", "stop"),

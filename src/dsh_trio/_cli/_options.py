@@ -30,7 +30,14 @@ if TYPE_CHECKING:
     from dsh_trio import Pool
 
 UNSANDBOXED = "danger-full-access"
-_FLAGS = {"provider": "--provider", "model": "--model", "builtin_tools": "--tools"}
+_ADDRESS_VARIABLE = "DEEPSEEK_BASE_URL"
+_DEEPSEEK = "//api.deepseek.com"
+_FLAGS = {
+    "provider": "--provider",
+    "model": "--model",
+    "builtin_tools": "--tools",
+    "reasoning_effort": "--reasoning-effort",
+}
 
 
 class Route(NamedTuple):
@@ -130,7 +137,7 @@ def _add_key(args: argparse.Namespace, options: LaunchOptions) -> None:
     key = os.environ.get(variable, "").strip()
     if not key and has_saved_key(args):
         return
-    if key := key or key_in_dotenv(variable):
+    if key := key or key_in_dotenv(variable, args.base_url):
         options["env"] = {variable: key}
         options["api_key"] = key if is_native else None
     elif args.api_key_env or not _is_elsewhere(args):
@@ -218,22 +225,28 @@ def _value(text: str) -> object:
 
 def has_saved_key(args: argparse.Namespace) -> bool:
     """Whether the runtime will use a key that is saved in its home."""
-    if args.api_key_env or getattr(args, "base_url", None) or os.environ.get("DEEPSEEK_BASE_URL"):
+    if args.api_key_env or getattr(args, "base_url", None) or os.environ.get(_ADDRESS_VARIABLE):
         return False
     return KEY_VARIABLE in saved_keys(choose_home(args.home, args.profile, os.environ))
 
 
-def key_in_dotenv(variable: str) -> str:
+def key_in_dotenv(variable: str, base_url: str | None = None) -> str:
     """All that we take from ./.env, which may be a stranger's."""
     if not os.path.isfile(".env"):
         return ""
     from dotenv import dotenv_values
 
-    try:
-        values = dotenv_values(".env", interpolate=False, encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f".env is not UTF-8 text: {error.reason} at byte {error.start}") from None
-    return (values.get(variable) or "").strip()
+    with open(".env", encoding="utf-8-sig", errors="replace") as file:
+        values = dotenv_values(stream=file, interpolate=False)
+    key = (values.get(variable) or "").strip()
+    is_private = _DEEPSEEK not in (values.get(_ADDRESS_VARIABLE) or _DEEPSEEK)
+    has_address = base_url or os.environ.get(_ADDRESS_VARIABLE)
+    if key and is_private and not has_address:  # It would go to DeepSeek.
+        raise ValueError(
+            f"the key in ./.env goes with the {_ADDRESS_VARIABLE} there, and only a key is taken "
+            "from that file; if you trust the address, export it or give --base-url"
+        )
+    return key
 
 
 def missing_key(args: argparse.Namespace) -> str:

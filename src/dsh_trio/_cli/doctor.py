@@ -72,10 +72,13 @@ def _check_key(report: _Report, args: argparse.Namespace) -> None:
         report.line("key", f"{variable} is set")
     elif _options.has_saved_key(args):
         report.line("key", "a key is saved in the home")
-    elif _options.key_in_dotenv(name):
-        report.line("key", f"{variable} is in ./.env")
     else:
-        report.line("key", f"{variable} is not set", ok=False)
+        try:
+            is_found = bool(_options.key_in_dotenv(name))
+            finding = f"{variable} is in ./.env" if is_found else f"{variable} is not set"
+        except ValueError as error:
+            is_found, finding = False, str(error)
+        report.line("key", finding, ok=is_found)
 
 
 def _check_sandbox(report: _Report, options: LaunchOptions) -> None:

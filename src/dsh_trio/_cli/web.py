@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from contextlib import suppress
 from typing import NoReturn
 
 from dsh_trio._cli._options import KEY_VARIABLE, key_in_dotenv
@@ -14,7 +15,9 @@ def main(args: argparse.Namespace) -> NoReturn:
     # First, because what `prepare` leaves out depends on what the profile holds.
     profile.add_plugin(args.runtime_bin)
     # A key that is saved on the Models page wins over either.
-    key = os.environ.get(KEY_VARIABLE) or key_in_dotenv(KEY_VARIABLE)
+    key = os.environ.get(KEY_VARIABLE, "")
+    with suppress(ValueError):  # It is another server's, and the page will ask for one.
+        key = key or key_in_dotenv(KEY_VARIABLE)
     with prepare(
         env={KEY_VARIABLE: key},
         home=profile.home,
