@@ -6,15 +6,42 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, TypedDict
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ..._errors import ProtocolError
-from .._json import Frame, decoder_for, loads
+from .._json import Frame, decoder_for, dumps, loads
 from . import _types as events
 from . import payloads as wire
 from ._types import Event, Usage
 
 DELTA = "assistant/chunk"
+
+
+class Notification(Struct, frozen=True, gc=False):
+    """A notification, read just far enough to route it."""
+
+    method: str
+    session_id: str | None
+    type: str
+    """A session event's type; for other notifications, the method."""
+    frame: Frame
+
+    @property
+    def params(self) -> Any:
+        return self.decode().params
+
+    def decode(self) -> Event:
+        """The typed event. Never raises: what it cannot read is an UnknownEvent."""
+        origin: _Origin = {"session_id": self.session_id, "type": self.type, "frame": self.frame}
+        return reader_of(self.type)(origin)
+
+
+def local_event(session_id: str | None, type: str, data: dict[str, Any]) -> Notification:
+    """An event of our own, in the shape of the runtime's."""
+    params = {"sessionId": session_id, "event": {"type": type, "data": data}}
+    frame = dumps({"jsonrpc": "2.0", "method": "trio/event", "params": params})
+    return Notification("trio/event", session_id, type, frame)
 
 
 class _Origin(TypedDict):
@@ -175,10 +202,6 @@ def _unknown(origin: _Origin) -> Event:
 def reader_of(type: str) -> Callable[[_Origin], Event]:
     """What decodes events of this type. It never raises, and does not keep its argument."""
     return _reader(type) if type in EVENT_TYPES or type in METHODS else _unknown
-
-
-def decode_event(session_id: str | None, type: str, frame: Frame) -> Event:
-    return reader_of(type)({"session_id": session_id, "type": type, "frame": frame})
 
 
 class ToolNames:

@@ -6,8 +6,7 @@ from collections import deque
 
 from ..._errors import SlowConsumerError
 from .._agenda import Agenda, Signal
-from ._decode import ToolNames
-from ._notification import Notification
+from ._decode import Notification, ToolNames
 from ._types import Event
 
 BUDGET_BYTES = 64 * 1024 * 1024

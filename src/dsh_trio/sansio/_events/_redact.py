@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from ._notification import Notification
+from ._decode import Notification
 
 # A quote that is not escaped belongs to the frame's structure, so no text can pass for these.
 # The runtime's own notices to the model retell failures in prose.

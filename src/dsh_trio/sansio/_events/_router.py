@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Protocol
 
 from .._agenda import Agenda
+from ._decode import Notification
 from ._feed import BUDGET_BYTES, Feed
 from ._lineage import Lineage
-from ._notification import Notification
 from ._types import SubagentStarted
 
 
