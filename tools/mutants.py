@@ -25,7 +25,7 @@ MUTANTS = [
     ("A repeated reply is accepted", "connection", "del self._awaited[id]", "pass"),
     ("A timed-out request is still awaited", "dispatcher", "self._dispatcher.connection.forget(self.id)", "pass"),
     ("Requests outlive the connection", "dispatcher", "in list(self._replies.values())", "in ()"),
-    ("Lineage accepts a cycle", "lineage", "if child in self._children and", "if False and"),
+    ("Lineage accepts a cycle", "router", "if child in self._children and", "if False and"),
     ("A session's subscriber gets its descendants", "router", "descendants or not depth", "True"),
     ("A feed never frees its budget", "feed", "self._bytes -= size", "pass"),
     ("A chore's bug is swallowed", "agenda", "        super().settle(value, error)\n        self.result()", "        super().settle(value, error)"),

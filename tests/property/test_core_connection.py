@@ -36,7 +36,7 @@ from dsh_trio.sansio import (
     Response,
 )
 from dsh_trio.sansio._agenda import Agenda, Chore
-from dsh_trio.sansio._events._lineage import Lineage
+from dsh_trio.sansio._events._router import Lineage
 from dsh_trio.testing.strategies import chunkings, frames, json_values, junk_lines, session_trees
 from tests import core_wire as wire
 
