@@ -12,9 +12,48 @@ from .._agenda import Agenda, Pending, Steps
 from ._life import Life
 from ._orders import Job
 from ._tree import Tree
-from ._turn import Turn
 
 T = TypeVar("T")
+
+
+class Turn(Pending[None]):
+    """A place in a session's queue. `caller` is the tool or hook that waits for it, if one does."""
+
+    def __init__(self, agenda: Agenda, session_id: str, caller: Job | None) -> None:
+        super().__init__(agenda, public=False)
+        # An id alone does not name a session, as another engine may use it too.
+        self.session = agenda, session_id
+        self._caller = caller
+
+    def refuse_deadlock(self) -> None:
+        """Note which sessions now wait for this one, and raise if it waits for one of them."""
+        waiting = {(job.agenda, job.root_id) for job in self._callers() if not job.done}
+        ahead, seen = [self.session], set()
+        while waiting and ahead:
+            if (session := ahead.pop()) in waiting:
+                raise RuntimeError(
+                    f"session {self.session[1]!r} is waiting for this tool or hook, which "
+                    "therefore cannot wait for it in turn; use another session"
+                )
+            if session not in seen:
+                seen.add(session)
+                agenda, session_id = session
+                waits = agenda.waits.get(session_id, {})
+                ahead += [turn.session for turn, job in waits.items() if not job.done]
+        for job in self._callers():
+            job.agenda.waits.setdefault(job.root_id, {})[self] = job
+
+    def forget(self) -> None:
+        for job in self._callers():
+            waits = job.agenda.waits.get(job.root_id, {})
+            if waits.pop(self, None) and not waits:
+                del job.agenda.waits[job.root_id]
+
+    def _callers(self) -> Iterator[Job]:
+        job = self._caller
+        while job:
+            yield job
+            job = job.caller
 
 
 class Supervisor:
@@ -70,8 +109,7 @@ class Supervisor:
     def turn(self, session_id: str, caller: Job | None) -> Iterator[Pending[None]]:
         """A place in the session's queue. Wait for what this gives."""
         queue = self._queues.setdefault(session_id, OrderedDict())
-        turn = Turn(self.agenda, public=False)
-        turn.session, turn.caller = (self.agenda, session_id), caller
+        turn = Turn(self.agenda, session_id, caller)
         queue[turn] = None
         try:
             turn.refuse_deadlock()
