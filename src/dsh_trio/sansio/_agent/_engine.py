@@ -143,7 +143,7 @@ class Engine(Machine):
             if (life := self._supervisor.serving) and life.link.usable:
                 life.link.need_bridge("releasing a session with aclose()")
                 with life.forest.using(session_id) as tree:
-                    yield from tree.end(cancel=False, release=True)
+                    yield from tree.save(release=True)
 
         return self._in_turn(session_id, caller, steps())
 

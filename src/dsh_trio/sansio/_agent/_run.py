@@ -236,7 +236,7 @@ class Run(Task[RunResult[Any]]):
         self.phase = Phase.SAVING
         try:
             if tree.link.launch.bridge:
-                yield from tree.end(cancel=False, release=self.spec.release)
+                yield from tree.save(release=self.spec.release)
         except JsonRpcError as error:
             raise Failure("NOT_SAVED", f"the session could not be saved: {error}") from None
 

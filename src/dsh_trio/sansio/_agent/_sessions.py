@@ -87,7 +87,7 @@ def compact(tree: Tree, mandate: Mandate) -> Steps[bool]:
     except Exception:
         yield from tree.stop()
         raise
-    yield from tree.end(cancel=False, release=False)
+    yield from tree.save()
     if failure := outcome.failure:
         shortfall = failure.code.lower() in ("aborted", "cancelled") and mandate.meter.shortfall()
         code, cause = ("BUDGET", shortfall) if shortfall else (failure.code, failure.message)

@@ -169,12 +169,13 @@ class Tree:
 
         return self.spawn(steps())
 
-    def end(self, *, cancel: bool, release: bool, timeout: float | None = None) -> Task[None]:
-        """Have the bridge stop the tree if asked, save the session, and free it if asked."""
-        return self.spawn(self._end(cancel, release, timeout))
+    def save(self, *, release: bool = False) -> Task[None]:
+        """Have the bridge save the session. With `release`, it also stops and frees the tree."""
+        return self.spawn(self._end(cancel=False, release=release, timeout=None))
 
     def stop(self, *, cancel: bool = True, release: bool = False) -> Task[None]:
-        """As `end`, but it never fails: a runtime that does not confirm in time is given up."""
+        """Cancel, then save. It never fails: a runtime that does not confirm in time is ended."""
+        link = self.link
 
         def steps() -> Steps[None]:
             calls = list(self.calls.values()) if cancel or release else []
@@ -190,7 +191,6 @@ class Tree:
             for call in calls:  # One may have a subagent to stop.
                 yield from call
 
-        link = self.link
         return self.spawn(steps())
 
     def abort(self, error: Exception, what: str) -> None:
