@@ -90,7 +90,7 @@ class BridgeListener:
             read = rules
             with suppress(Exception):  # The last good rules stay.
                 call = Call("heal", "", "rules")
-                self._heal.rules = yield from self._link.mandates[0].ask(call, lambda: read)
+                self._heal.rules = yield from self._link.defaults.ask(call, lambda: read)
         else:
             self._heal.rules = rules
         self._serve_heal(request)

@@ -18,7 +18,7 @@ from ._admission import require
 from ._bridge import HealRules
 from ._delegation import delegate
 from ._life import Life
-from ._link import Launched, Timeouts
+from ._link import Launched, Link, Timeouts
 from ._mandate import Delegate, Mandate
 from ._meter import Meter
 from ._options import Options
@@ -61,7 +61,7 @@ class Engine(Machine):
         def new_life() -> Life:
             # A budget is for one run, and no run started the turns that these serve.
             defaults = Mandate(self.agenda, self._options, Meter(self.agenda, None), self._delegate)
-            return Life(self.agenda, defaults, timeouts, lambda: self._heal_rules)
+            return Life(Link(self.agenda, timeouts, defaults), lambda: self._heal_rules)
 
         self._supervisor = Supervisor(self.agenda, new_life)
         self._delegate: Delegate = partial(delegate, self._supervisor, self._run_ids)

@@ -14,34 +14,26 @@ from ..._errors import (
     UnsupportedError,
 )
 from ..._options import BASE_CHECKS
-from .._agenda import Agenda, Chore, Pending, Steps, Task
+from .._agenda import Chore, Pending, Steps, Task
 from .._wire import is_unknown_method
 from ._admission import check_options, require
 from ._bridge import BridgeListener, HealRules
 from ._forest import Forest
-from ._link import Hello, Launched, Link, Timeouts
-from ._mandate import Mandate
-from ._options import Options
+from ._link import Hello, Launched, Link
 from ._orders import Notice, StartRuntime, StopRuntime
 
 
 class Life:
-    def __init__(
-        self,
-        agenda: Agenda,
-        defaults: Mandate,
-        timeouts: Timeouts,
-        heal_rules: Callable[[], HealRules],
-    ) -> None:
-        self.link = Link(agenda, timeouts)
-        self.link.mandates[0] = defaults
-        self.forest = Forest(self.link)
+    def __init__(self, link: Link, heal_rules: Callable[[], HealRules]) -> None:
+        agenda = link.agenda
+        self.link = link
+        self.forest = Forest(link)
         self.launched: Pending[None] = Pending(agenda, public=False)
         self.started: Pending[None] = Pending(agenda, public=False)
         self.save_error: JsonRpcError | None = None
         self._heal_rules = heal_rules
         self._is_closing = False
-        self._starting = Task(agenda, self._start(defaults.options), public=False)
+        self._starting = Task(agenda, self._start(), public=False)
         self.over = Chore(agenda, self._live())
 
     @property
@@ -76,8 +68,9 @@ class Life:
         # Only now, so that no process is left when the caller hears of a failed start.
         self.started.settle(error=self._starting.error)
 
-    def _start(self, options: Options) -> Steps[None]:
-        link, limit = self.link, self.link.timeouts.startup
+    def _start(self) -> Steps[None]:
+        link = self.link
+        options, limit = link.defaults.options, link.timeouts.startup
         link.agenda.events.append(StartRuntime())
         yield from self.launched
         Chore(link.agenda, BridgeListener(self.forest, self._heal_rules).listen())
@@ -103,9 +96,9 @@ class Life:
     def _shake_hands(self) -> Steps[None]:
         link = self.link
         greeting = yield from link.ask("initialize", link.launch.initialize, timeout=math.inf)
-        self._compare(greeting.get("trio") if isinstance(greeting, dict) else None)
+        self._check_settings(greeting.get("trio") if isinstance(greeting, dict) else None)
         if link.launch.bridge:
-            wishes = {"defaults": link.mandates[0].describe()}
+            wishes = {"defaults": link.defaults.describe()}
             try:
                 link.hello = yield from link.ask("trio/hello", wishes, Hello, math.inf)
             except JsonRpcError as error:
@@ -114,7 +107,7 @@ class Life:
                 raise
             link.has_wait = "wait" in link.hello.features
 
-    def _compare(self, in_effect: Any) -> None:
+    def _check_settings(self, in_effect: Any) -> None:
         launch = self.link.launch
         for key, asked in launch.expected.items():
             if (found := (in_effect or {}).get(key)) != asked:

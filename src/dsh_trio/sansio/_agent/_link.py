@@ -65,14 +65,16 @@ class Hello(payloads.Payload):
 class Link(Dispatcher):
     launch: Launched
 
-    def __init__(self, agenda: Agenda, timeouts: Timeouts) -> None:
+    def __init__(self, agenda: Agenda, timeouts: Timeouts, defaults: Mandate) -> None:
         super().__init__(request_timeout=timeouts.request, agenda=agenda)
         self.timeouts = timeouts
         self.hello = Hello()
         self.has_wait = self.can_resume = True
         self.has_abandoned_work = False
         """Whether an agent works on for nobody, which only ending the runtime can stop."""
-        self.mandates: dict[int, Mandate] = {}
+        self.defaults = defaults
+        """The engine's own mandate, for turns that no run started."""
+        self.mandates = {defaults.id: defaults}
         self.from_bridge: deque[Request | Notification] = deque()
         self.bridge_spoke = Signal(agenda, public=False)
         self.exited: Pending[None] = Pending(agenda, public=False)
