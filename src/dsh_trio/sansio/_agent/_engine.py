@@ -116,7 +116,7 @@ class Engine(Machine):
 
     def run(self, spec: RunSpec) -> Run:
         """Queue a run behind the session's others."""
-        mandate = self._mandate(spec.session_id, self._options.under(spec.options), spec.caller)
+        mandate = self._mandate(spec.session_id, spec.options, spec.caller)
         mandate.deltas, mandate.context = spec.deltas, spec.context
         mandate.waits_for_subagents = spec.until == "settled"
         return Run(self._supervisor, spec, mandate)
@@ -165,40 +165,36 @@ class Engine(Machine):
         self, session_id: str, options: Options | None = None, *, caller: Job | None = None
     ) -> Pending[bool]:
         """After its queued runs, summarise the session's history. `fail` stops that."""
-        mandate = self._mandate(session_id, self._options.under(options or Options()), caller)
+        mandate = self._mandate(session_id, options or Options(), caller)
         steps = self._once(session_id, "compact()", partial(_sessions.compact, mandate=mandate))
         return self._in_turn(session_id, caller, steps)
 
     def delete(self, session_id: str, *, caller: Job | None = None) -> Pending[None]:
         """After its queued runs, remove the session and all that is stored for it alone."""
-        return self._in_turn(
-            session_id, caller, self._once(session_id, "delete()", _sessions.delete)
-        )
+        steps = self._once(session_id, "delete()", _sessions.delete)
+        return self._in_turn(session_id, caller, steps)
 
     def set_title(self, session_id: str, text: str) -> Pending[object]:
         """Store the title that `sessions` shows."""
         check.text("a title", text)
-
-        def steps(tree: Tree) -> Steps[object]:
-            require(tree.link, "set_title()")
-            return (yield from tree.ask("trio/session/title", text=text))
-
-        return self._attempt(session_id, steps)
+        return self._attempt(session_id, partial(_sessions.set_title, text=text))
 
     def working_directory(
         self, session_id: str, change_to: str | None = None, *, cwd: str | None = None
     ) -> Pending[str]:
         """Read the session's working directory, or change it. `cwd` is a new one's workspace."""
-        has_asked = False
+        has_changed = False
 
         def steps(tree: Tree) -> Steps[str]:
-            nonlocal has_asked
+            nonlocal has_changed
             yield from _sessions.open_or_create(tree, cwd)
-            has_asked = True
+            has_changed = change_to is not None
             return (yield from _sessions.working_directory(tree, change_to))
 
+        check_session_id(session_id)
         # A relative change must not be made twice.
-        return self._attempt(session_id, steps, lambda: change_to is None or not has_asked)
+        work = self._supervisor.attempt(session_id, steps, lambda: not has_changed)
+        return Task(self.agenda, work)
 
     def sessions(self, *, subagents: bool = False) -> Pending[list[SessionInfo]]:
         """The stored sessions, newest first."""
@@ -229,11 +225,8 @@ class Engine(Machine):
             raise RuntimeError("the engine has not asked for a runtime")
         return self._supervisor.life
 
-    def _attempt(
-        self, session_id: str, work: Callable[[Tree], Steps[T]], *is_safe: Callable[[], bool]
-    ) -> Pending[T]:
-        steps = self._supervisor.attempt(check_session_id(session_id), work, *is_safe)
-        return Task(self.agenda, steps)
+    def _attempt(self, session_id: str, work: Callable[[Tree], Steps[T]]) -> Pending[T]:
+        return Task(self.agenda, self._supervisor.attempt(check_session_id(session_id), work))
 
     def _once(self, session_id: str, feature: str, work: Callable[[Tree], Steps[T]]) -> Steps[T]:
         """For what is not safe to repeat: first make sure that the runtime lives."""
@@ -258,9 +251,9 @@ class Engine(Machine):
         return Task(self.agenda, steps())
 
     def _mandate(self, session_id: str, options: Options, caller: Job | None) -> Mandate:
+        options = self._options.under(options)
         # A task that a tool has left behind no longer works for the tool's run.
-        meter = Meter(
-            self.agenda, options.budget, caller.meter if caller and not caller.done else None
-        )
+        payer = caller.meter if caller and not caller.done else None
+        meter = Meter(self.agenda, options.budget, payer)
         id = next(self._run_ids)
         return Mandate(self.agenda, options, meter, self._delegate, id, session_id, caller=caller)

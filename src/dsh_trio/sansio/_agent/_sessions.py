@@ -75,7 +75,6 @@ def working_directory(tree: Tree, change_to: str | None) -> Steps[str]:
 
 def compact(tree: Tree, mandate: Mandate) -> Steps[bool]:
     link = tree.link
-    require(link, "compact()")
     check_options(link, mandate.options, ())
     yield from resume(tree)
     try:
@@ -107,6 +106,11 @@ def delete(tree: Tree) -> Steps[None]:
 
     tree.is_open = False
     yield from tree.spawn(steps())
+
+
+def set_title(tree: Tree, text: str) -> Steps[object]:
+    require(tree.link, "set_title()")
+    return (yield from tree.ask("trio/session/title", text=text))
 
 
 def list_sessions(tree: Tree, subagents: bool) -> Steps[list[SessionInfo]]:
