@@ -9,7 +9,7 @@ from typing import Any, Self, TypedDict
 import msgspec
 import trio
 
-from .._errors import RequestTimeoutError, TransportClosedError
+from .._errors import TransportClosedError
 from .._misuse import AsyncEvents
 from ..launch import DEFAULT_MODEL, DEFAULT_PROVIDER, StrPath, check_options, initialize_params
 from ..sansio import Dispatcher, Event, Feed, Prompt, Request, check_session_id, content_blocks
@@ -83,7 +83,7 @@ class Client:
         Cancelling stops the wait alone: the frame is still sent whole, and its reply dropped.
         """
         check_seconds("timeout", timeout)
-        return await self._call(method, params, Any, timeout)
+        return await self._pump.ask(self._dispatcher.request, method, params, timeout=timeout)
 
     async def notify(self, method: str, params: Any = None) -> None:
         """Send a notification, and wait until it is written."""
@@ -110,7 +110,8 @@ class Client:
             "sessionId": check_session_id(session_id),
             "contentBlocks": content_blocks(prompt),
         }
-        receipt: _Receipt = await self._call("session/prompt", params, _Receipt, None)
+        request = self._dispatcher.request
+        receipt: _Receipt = await self._pump.ask(request, "session/prompt", params, _Receipt)
         return receipt.message_id
 
     def subscribe(self, session_id: str | None = None) -> Subscription:
@@ -146,15 +147,6 @@ class Client:
         self._check_open()
         self._pump.call(queue, *arguments)
         await self._pump.drained()
-
-    async def _call(self, method: str, params: Any, shape: Any, timeout: float | None) -> Any:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        reply = self._pump.call(self._dispatcher.request, method, params, shape, timeout)
-        try:
-            return await self._pump.wait(reply)
-        finally:
-            if not reply.done:
-                self._pump.call(reply.fail, RequestTimeoutError(f"{method} was cancelled"))
 
     def _subscribe(self, session_id: str | None, *, descendants: bool) -> Subscription:
         self._check_open()
