@@ -178,6 +178,6 @@ async def serve(kind: type[P], boot: Boot) -> AsyncIterator[P]:
             closings = {driver.call(driver.engine.close): driver for driver in drivers}
             with trio.CancelScope(shield=True):
                 for closing, driver in closings.items():
-                    await driver.until(closing, lambda: closing.done)  # noqa: B023
+                    await driver.until_done(closing)
         for closing in closings:
             closing.result()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -27,7 +26,7 @@ class Pump:
         self._is_writing = False
         self._cause: OSError | None = None
         self._alarm = trio.CancelScope()
-        self._streak = 0
+        self._events_read = 0
         nursery.start_soon(self._keep_time)
 
     @trio.lowlevel.enable_ki_protection
@@ -60,13 +59,17 @@ class Pump:
             if not work.done:
                 self.call(work.fail, HarnessError("the call was cancelled"))
                 with trio.CancelScope(shield=True):
-                    await self.until(work, lambda: work.done)
+                    await self.until_done(work)
 
     async def wait(self, pending: Pending[T]) -> T:
         if pending.done:
             await trio.lowlevel.checkpoint()
-        await self.until(pending, lambda: pending.done)
+        await self.until_done(pending)
         return pending.result()
+
+    async def until_done(self, pending: Pending[Any]) -> None:
+        while not pending.done:
+            await self.news_of(pending).wait()
 
     async def until(self, subject: object, condition: Callable[[], object]) -> None:
         while not condition():
@@ -79,8 +82,8 @@ class Pump:
 
     async def next_event(self, feed: Feed) -> Event | None:
         """The next event, or None after the last. Cancelling loses nothing."""
-        self._streak += 1
-        if self._streak % _EVENTS_PER_YIELD:
+        self._events_read += 1
+        if self._events_read % _EVENTS_PER_YIELD:
             await trio.lowlevel.checkpoint_if_cancelled()
         else:
             await trio.lowlevel.checkpoint()
@@ -137,7 +140,7 @@ class Pump:
         while True:
             with self._alarm:
                 await trio.sleep_forever()
-            self._alarm = trio.CancelScope(deadline=math.inf)
+            self._alarm = trio.CancelScope()
             self.call(self._machine.handle_time, trio.current_time())
 
     def _act(self, event: Any) -> None:

@@ -70,7 +70,7 @@ class RunStream(AsyncEvents, Generic[T]):
         await self._driver.ask(self._run.steer, prompt)
 
     async def _ended(self) -> BaseException | None:
-        await self._driver.until(self._run, lambda: self._run.done)
+        await self._driver.until_done(self._run)
         if trace := self._nursery.trace:
             trace.catch_up()  # So that the spans have ended when the caller goes on.
         await self._nursery.aclose()
