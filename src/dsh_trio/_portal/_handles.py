@@ -67,9 +67,10 @@ class StreamBase(EventsBase, Generic[T]):
         self._portal.at_once(self._inner.cancel, if_closed=lambda: None)
 
     def _past_result(self) -> RunResult[T]:
-        from .._trio.remote import past_result
-
-        return past_result(self._inner)
+        """What `wait` gives, for when the harness has closed."""
+        if failure := self._inner._nursery.failure:
+            raise failure
+        return self._inner._run.result()
 
 
 class SubscriptionBase(EventsBase):

@@ -1,4 +1,4 @@
-"""Forms of the Trio API that suit a caller in another thread."""
+"""The `timeout=` of blocking callers, who have no cancel scope of their own."""
 
 from __future__ import annotations
 
@@ -8,16 +8,8 @@ from typing import Any
 
 import trio
 
-from ..sansio import RunResult
 from .nurseries import open_background
 from .run import RunBlock, RunStream
-
-
-def past_result(stream: RunStream[Any]) -> RunResult[Any]:
-    """What `wait` gives, for when the harness has closed."""
-    if stream._nursery.failure:
-        raise stream._nursery.failure
-    return stream._run.result()
 
 
 async def within(seconds: float, work: Callable[[], Awaitable[Any]]) -> Any:
