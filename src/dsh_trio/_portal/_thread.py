@@ -143,7 +143,10 @@ def _abandon(hold: Hold) -> None:
 def _close_all() -> None:
     holds = list(_open)
     for hold in holds:
-        _abandon(hold) if hold.entered.done else hold.cancel()
+        if hold.entered.done:
+            _abandon(hold)
+        else:
+            hold.cancel()
     for hold in holds:
         hold.block()
 

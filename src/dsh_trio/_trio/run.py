@@ -88,12 +88,9 @@ class RunStream(AsyncEvents, Generic[T]):
         if failure is None or self._has_raised:
             return
         if failure is self._nursery.failure:
-            both = isinstance(error, Exception)
-            raise (
-                BaseExceptionGroup("the run failed", [error, failure])
-                if both and error
-                else failure
-            )
+            if error and isinstance(error, Exception):
+                raise BaseExceptionGroup("the run failed", [error, failure])
+            raise failure
         if error is None and not _has_code(failure, "CANCELLED"):
             raise failure
 

@@ -173,7 +173,9 @@ class Agenda:
 
     def _tick(self, pending: Pending[Any], limit: _Limit, now: float) -> None:
         is_late = now > limit.due + limit.tick
-        limit.ticks_left -= not is_late or limit.was_late
+        # A late tick is forgiven, but not two in a row, or a busy loop would never time out.
+        if not is_late or limit.was_late:
+            limit.ticks_left -= 1
         limit.due, limit.was_late = now + limit.tick, is_late
         if not limit.ticks_left:
             del self.limits[pending]

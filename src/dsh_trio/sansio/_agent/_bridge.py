@@ -100,11 +100,11 @@ class BridgeListener:
         for report in self._heal.take_reports():
             data: dict[str, Any] = {"provider": report.provider, "model": report.model}
             if report.healed:
-                type, data["evidence"] = "trio/healed", report.evidence or ""
-                data["repairs"] = report.repairs
+                type = "trio/healed"
+                data |= {"evidence": report.evidence or "", "repairs": report.repairs}
             else:
-                type, data["advice"] = "trio/heal-refused", report.advice()
-                data.update(code=report.code or "", rule=msgspec.to_builtins(report.suggestion))
+                type, rule = "trio/heal-refused", msgspec.to_builtins(report.suggestion)
+                data |= {"advice": report.advice(), "code": report.code or "", "rule": rule}
             self._link.router.route(local_event(report.session_id, type, data))
 
     def _respond(self, message: Request | Notification, answer: Any) -> None:

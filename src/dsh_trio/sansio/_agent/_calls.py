@@ -105,6 +105,8 @@ _KINDS = {
 
 
 def serve_call(id: RequestId, call: Call, mandate: Mandate, tree: Tree) -> Steps[None]:
+    what = f"{call.kind} {call.name!r}"
+
     def respond(answer: Answer) -> None:
         # File names that are not UTF-8 come from os.listdir with lone surrogates.
         answer.text = answer.text.encode(errors="replace").decode()
@@ -113,7 +115,6 @@ def serve_call(id: RequestId, call: Call, mandate: Mandate, tree: Tree) -> Steps
         except ValueError as error:
             raise ValueError(f"{what} returned too much: {error}") from None
 
-    what = f"{call.kind} {call.name!r}"
     try:
         if not (tree.stops or tree.link.error):
             if call.kind == "step":

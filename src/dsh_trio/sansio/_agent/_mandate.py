@@ -71,12 +71,14 @@ class Mandate:
             {"name": name, "description": specialist.description, "parameters": _TASK_SCHEMA}
             for name, specialist in options.subagents.items()
         ]
+        hooks = [name for name in _HOOKS if getattr(options, name)]
+        if self.meter.is_limited:
+            hooks.append("step")
         described = {
             "id": self.id,
             "deltas": self.deltas,
             "tools": [tool.spec for tool in options.tools.values()] + subagents,
-            "hooks": [name for name in _HOOKS if getattr(options, name)]
-            + ["step"] * self.meter.is_limited,
+            "hooks": hooks,
             "provider": options.provider,
             "model": options.model,
             "reasoningEffort": options.reasoning_effort,
@@ -101,7 +103,9 @@ class Mandate:
         job.kind, job.name, job.call_id = call.kind, call.name, call.call_id
         job.bind, job.read, job.may_block = bind, read, read is not None
         job.context, job.caller, job.meter = self.context, self.caller, self.meter
-        top, job.session_id, session_id = self, call.session_id, call.session_id
+        job.session_id = call.session_id
+        # A call from one of `subagents` counts as one from the session that delegated to it.
+        top, session_id = self, call.session_id
         while top.parent:
             top, session_id = top.parent
         job.root_id = top.root_id or session_id

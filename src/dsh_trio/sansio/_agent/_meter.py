@@ -18,7 +18,7 @@ class Meter:
         self._budget = budget or Budget()
         self._outer = outer
         self._steps = self._in_flight = 0
-        self._landed: Pending[None] | None = None
+        self._requests_ended: Pending[None] | None = None
 
     @property
     def is_limited(self) -> bool:
@@ -37,23 +37,24 @@ class Meter:
     def start_request(self) -> None:
         for meter in self._chain():
             meter._steps += 1
-            meter._in_flight += meter._agenda is self._agenda
+            if meter._agenda is self._agenda:  # One engine cannot wake what waits on another.
+                meter._in_flight += 1
 
     def end_request(self, usage: Usage) -> None:
         for meter in self._chain():
             meter.usage += usage
             if meter._in_flight and meter._agenda is self._agenda:
                 meter._in_flight -= 1
-                if meter._landed and not meter._in_flight:
-                    meter._landed.settle()
+                if meter._requests_ended and not meter._in_flight:
+                    meter._requests_ended.settle()
 
     def let_requests_end(self, patience: float) -> Steps[None]:
         """Those in flight were within the budget, and are paid for."""
-        if self._in_flight and not self._landed:
-            self._landed = Pending(self._agenda, public=False)
-            self._agenda.limit(self._landed, patience, TimeoutError())
-        while self._landed and not self._landed.done:
-            yield (self._landed,)
+        if self._in_flight and not self._requests_ended:
+            self._requests_ended = Pending(self._agenda, public=False)
+            self._agenda.limit(self._requests_ended, patience, TimeoutError())
+        while self._requests_ended and not self._requests_ended.done:
+            yield (self._requests_ended,)
 
     def _chain(self) -> Iterator[Meter]:
         meter: Meter | None = self

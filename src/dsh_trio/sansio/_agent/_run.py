@@ -136,7 +136,7 @@ class Run(Task[RunResult[Any]]):
         spec, link = self.spec, tree.link
         is_new = spec.new and self._tree is None
         self._tree = tree
-        check_options(link, self._asked, spec.options.named + ["output"] * bool(spec.output))
+        check_options(link, self._asked, spec.options.named + (["output"] if spec.output else []))
         try:
             if not is_new:
                 yield from tree.open()
@@ -198,10 +198,9 @@ class Run(Task[RunResult[Any]]):
         if ending is None:
             raise Failure("NO_TURN_END", "the agent went idle without ending its turn")
         if not interval.claimed or ending.reason not in GOOD_ENDINGS:
-            stranded = "an earlier turn failed, so the prompt did not run: " * (
-                not interval.claimed
-            )
-            message = stranded + (ending.message or f"the turn ended as {ending.reason!r}")
+            message = ending.message or f"the turn ended as {ending.reason!r}"
+            if not interval.claimed:
+                message = f"an earlier turn failed, so the prompt did not run: {message}"
             raise Failure(ending.code or ending.reason.upper(), message, interval.refusal)
         if interval.abandoned_goal:
             raise _goal_failure(interval.abandoned_goal)
