@@ -77,8 +77,8 @@ class Call(Outcome):
         super().__init__()
         self.context = copy_context()
         self.context.run(caller_loop.set, loop)
-        self._work = [work]
-        self._first: dict[None, str] = {}
+        self._work = [work]  # It is taken out to be run, so that its arguments can be freed.
+        self._first: dict[None, str] = {}  # `setdefault` picks a winner with no lock.
         self._is_cancelled = False
         self._stop_error: HarnessError | None = None
         self._cancel_task: Callable[[], None] = lambda: None

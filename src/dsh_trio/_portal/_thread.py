@@ -26,7 +26,7 @@ class Portal:
 
     def __init__(self, kind: str, boot: Boot, loop: AbstractEventLoop | None) -> None:
         self.hold = Hold(partial(serve, kind, boot), loop)
-        self._tokens: list[Any] = []
+        self._tokens: list[Any] = []  # The thread, which must not refer to us, adds Trio's token.
         self._pid = os.getpid()
         self._thread = threading.Thread(
             target=_live, args=(self.hold, boot, self._tokens), name="dsh_trio", daemon=True

@@ -40,7 +40,7 @@ class Driver(Pump):
             case StartRuntime():
                 self._starting, self._ended = trio.CancelScope(), trio.Event()
                 self._patience = 0.0
-                self._last_words: tuple[int | None, OSError | None] = None, None
+                self._exit_status: tuple[int | None, OSError | None] = None, None
                 self._nursery.start_soon(self._serve_runtime)
             case StopRuntime(patience):
                 self._patience = patience
@@ -69,7 +69,7 @@ class Driver(Pump):
                     await self._keep(carrier)
             finally:
                 self.pid = None
-                self.call(self.engine.receive_eof, *self._last_words)
+                self.call(self.engine.receive_eof, *self._exit_status)
 
     async def _keep(self, carrier: Carrier) -> None:
         """This is the process nursery."""
@@ -90,5 +90,5 @@ class Driver(Pump):
 
     async def _listen(self, carrier: Carrier) -> None:
         cause = await self.carry(carrier.stream)
-        self._last_words = await carrier.exit_code(), cause
+        self._exit_status = await carrier.exit_code(), cause
         self._ended.set()

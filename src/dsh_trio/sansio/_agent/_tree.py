@@ -56,12 +56,17 @@ class Tree:
         """That of the run at work."""
         self.mandates: dict[int, Mandate] = {}
         self.calls: dict[int, Task[None]] = {}
-        self.users = self.tasks = self.stops = self.steers = 0
+        self.users = 0
+        """How many runs and calls are inside `Forest.using`."""
+        self.tasks = 0
+        """How many tasks from `spawn` have yet to end."""
+        self.stops = self.steers = 0
+        """How many requests of each kind await their reply."""
         self._on_unused = on_unused
         self._opening: Task[bool] | None = None
         self._probe: Task[None] | None = None
         self._may_be_stuck = False
-        self._held: list[Notification] | None = None
+        self._held_events: list[Notification] | None = None
 
     @property
     def at_rest(self) -> bool:
@@ -69,7 +74,7 @@ class Tree:
 
     @property
     def is_in_flux(self) -> bool:
-        return bool(self._held is not None or self.stops or self.steers)
+        return bool(self._held_events is not None or self.stops or self.steers)
 
     def ask(
         self, method: str, shape: Any = Any, timeout: float | None = None, **params: Any
@@ -149,7 +154,7 @@ class Tree:
 
         def steps() -> Steps[None]:
             # The receipt comes before the reply that names it, so hold events until then.
-            held = self._held = []
+            held = self._held_events = []
             try:
                 receipt = yield from self.ask("session/prompt", Receipt, **params)
                 self.is_open = True
@@ -162,7 +167,7 @@ class Tree:
                 elif isinstance(error, RequestTimeoutError | ProtocolError):  # It may still run.
                     self.activity.running = self.is_unsure = True
                 interval.error = interval.error or error
-            self._held = None
+            self._held_events = None
             for notification in held:
                 self.observe(notification)
                 yield ()  # The run may be over with any one of them.
@@ -209,8 +214,8 @@ class Tree:
         return self.users > 0
 
     def observe(self, notification: Notification) -> bool:
-        if self._held is not None:
-            self._held.append(notification)
+        if self._held_events is not None:
+            self._held_events.append(notification)
         elif notification.type in WATCHED:
             event, was_running = notification.decode(), self.activity.running
             self.activity.track(event, self.link.has_wait)
