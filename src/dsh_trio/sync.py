@@ -81,7 +81,7 @@ class Opening(_misuse.Unentered, _misuse.BlockingOnly, Generic[P]):
 
 class _Handle(_portal.Handle):
     def _call(self, timeout: float | None, work: Callable[..., Awaitable[R]], *args: Any) -> R:
-        from ._trio.remote import within
+        from ._trio.timeouts import within
 
         _check_timeout(timeout)
         _refuse_to_block_a_loop()
@@ -128,7 +128,7 @@ class RunBlock(_misuse.Unentered, _misuse.BlockingOnly, Generic[T]):
     _advice = "write `with session.stream(...) as run:`, and then `for event in run:`"
 
     def __init__(self, portal: Portal, inner: Any, timeout: float | None) -> None:
-        from ._trio.remote import with_deadline
+        from ._trio.timeouts import with_deadline
 
         _check_timeout(timeout)
         self._portal = portal

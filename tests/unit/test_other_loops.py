@@ -329,6 +329,7 @@ def test_a_reader_that_is_many_batches_behind_gets_every_event(harness, fake_run
 def test_ctrl_c_in_each_function_of_a_blocking_call(harness, fake_runtime):
     """Python acts on a signal when a function starts or a built-in one returns."""
     session = harness.session()
+    gc.collect()  # Python drops an interrupt that strikes an earlier harness's finalizer.
 
     def read():
         with session.stream("Hi.") as run:
