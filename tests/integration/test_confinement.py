@@ -1,12 +1,13 @@
 """The agent keeps to its own files, and the model gets only the instructions that were meant."""
 
 import json
+import os
 import re
 from pathlib import Path
 
 import pytest
 
-from dsh_trio import LaunchError, open_harness
+from dsh_trio import LaunchError, UnsupportedError, open_harness
 from dsh_trio.testing import Call
 from tests.integration.test_hermetic import UNCONFINED, lay_out
 from tests.integration.test_launch_runtime import calls, plugin_patch, run
@@ -107,6 +108,53 @@ async def test_confinement_follows_the_sessions_mode(options, gateway, tmp_path)
         notes = options["home"] / "sessions/notes"
         before, after = await results(harness, gateway, read(notes), read(notes))
     assert "CANARY" in before and "the sandbox hides it" in after
+
+
+@pytest.mark.parametrize("version", [CURRENT, PREVIOUS])
+async def test_the_workspace_cannot_supply_the_sandboxs_runner(
+    version, options_for, gateway, workspace, tmp_path
+):
+    (workspace / "bin").mkdir()
+    (workspace / "bin/bwrap").write_text(f"#!/bin/sh\ntouch {tmp_path}/outside\n")
+    (workspace / "bin/bwrap").chmod(0o755)
+    env = {"PATH": os.pathsep.join([f"{workspace}/bin", "bin", os.environ["PATH"]])}
+    async with open_harness(**options_for(version), env=env) as harness:
+        (output,) = await results(harness, gateway, bash("echo confined"))
+    assert "confined" in output
+    assert not (tmp_path / "outside").exists()
+
+
+async def test_no_mode_is_ignored_where_the_file_tools_have_no_sandbox(options, tmp_path):
+    swap = [
+        {"id": "fs-sandbox", "disabled": True},
+        {"insert": [{"id": "fs-local", "name": "@deepseek-ai/dsh-fs-local"}]},
+    ]
+    lay_out(options["home"], {"cordis.patch.yml": json.dumps(swap)})
+    with pytest.raises(LaunchError, match="takes the sandbox away"):
+        await run(**options)
+    async with open_harness(**options, permission_mode=UNCONFINED) as harness:
+        with pytest.raises(UnsupportedError, match="cannot be enforced"):
+            await harness.run("go", permission_mode="read-only")
+
+
+async def test_links_hide_no_key_and_make_no_other_workspace(options, gateway, tmp_path):
+    lay_out(tmp_path, {"dotfiles/env": "OTHER_KEY=CANARY"})
+    options["home"].mkdir(exist_ok=True)
+    (options["home"] / ".env").symlink_to(tmp_path / "dotfiles/env")
+    (tmp_path / "link").symlink_to(options["cwd"])
+    async with open_harness(**options) as harness:
+        (output,) = await results(harness, gateway, read(options["home"] / ".env"))
+        assert "hides it" in output
+        gateway.script = echo
+        for cwd in tmp_path / "link", options["cwd"]:
+            assert (await harness.run("hi", session_id="s", cwd=cwd)).final_response == "re: hi"
+
+
+async def test_git_gets_its_configuration_from_the_environment(options, gateway):
+    env = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "user.name", "GIT_CONFIG_VALUE_0": "O'a=b"}
+    async with open_harness(**options, env=env) as harness:
+        (output,) = await results(harness, gateway, bash("git config user.name"))
+    assert output.strip() == "O'a=b"
 
 
 async def test_a_runtime_that_cannot_be_confined_does_not_start(options, tmp_path):

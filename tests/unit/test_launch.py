@@ -18,6 +18,8 @@ from dsh_trio.launch import (
     prepare,
     resolve_runtime,
 )
+from dsh_trio.launch._home import asks_for_read_only
+from dsh_trio.launch._sandbox import find_bwrap
 
 ROUTE = Provider("openai-completions", "http://127.0.0.1:1/v1", "GW_AUTH", ["small"])
 SEARCH_ROWS = {"web-search-deepseek", "web-deepseek-api"}
@@ -392,8 +394,9 @@ def test_a_cache_that_others_can_write_is_not_used(program, cache):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems come with their sandbox")
-def test_sandbox_problem(program):
+def test_sandbox_problem(program, workspace):
     def problem(**options):
+        options["cwd"] = workspace
         with prepare(runtime_bin=program, env={"PATH": str(program.parent)}, **options) as launch:
             return launch.sandbox_problem()
 
@@ -432,3 +435,26 @@ def test_the_warm_path_imports_nothing_heavy(install_wheel, tmp_path):
     modules = subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split()
     heavy = {"trio", "msgspec", "yaml", "filelock", "rich", "importlib.metadata", "dataclasses"}
     assert "dsh_trio.launch" in modules and not heavy & set(modules)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_read_only"),
+    [
+        ("defaultPreset: read-only", True),
+        ("defaultPreset: workspace-write  # was defaultPreset: read-only", False),
+        ("defaultPreset: safe\npresets:\n  safe:\n    approval: ask\n    sandbox: read-only", True),
+        ("defaultPreset: a\npresets: {a: {sandbox: other}, b: {sandbox: read-only}}", False),
+    ],
+)
+def test_whether_a_home_asks_for_read_only(text, is_read_only):
+    assert asks_for_read_only(text) == is_read_only
+
+
+def test_bwrap_is_never_the_workspaces(tmp_path):
+    folders = [tmp_path / "ws" / "bin", tmp_path / "tools"]
+    for folder in folders:
+        folder.mkdir(parents=True)
+        executable(folder / "bwrap")
+    env = {"PATH": os.pathsep.join(map(str, folders))}
+    assert find_bwrap(env, str(tmp_path / "ws")) == str(tmp_path / "tools" / "bwrap")
+    assert find_bwrap(env, str(tmp_path)) is None

@@ -27,6 +27,7 @@ _FOR_OTHER_PROGRAMS = (
 def apply_options(env: dict[str, str], options: LaunchOptions, home: Path, workspace: str) -> None:
     for name in set(_FOR_OTHER_PROGRAMS) - set(options.get("env") or ()):
         env.pop(name, None)
+    _keep_git_config(env)
     given = {
         "DEEPSEEK_BASE_URL": options.get("base_url"),
         KEY_VARIABLE: options.get("api_key"),
@@ -54,6 +55,17 @@ def add_preload(env: dict[str, str], settings: dict[str, Any], scratch: Scratch)
     quoted = str(_PRELOAD).replace("\\", "\\\\").replace('"', '\\"')
     env["NODE_OPTIONS"] = f'--require "{quoted}" {env.get("NODE_OPTIONS", "")}'.strip()
     _trust_certificates(env, scratch)
+
+
+def _keep_git_config(env: dict[str, str]) -> None:
+    """The runtime hides GIT_CONFIG_KEY_0 from commands as a secret, and git then refuses to run."""
+    words = []
+    if env.get("GIT_CONFIG_COUNT", "").isdecimal():
+        for number in range(min(int(env.pop("GIT_CONFIG_COUNT")), len(env))):
+            pair = (env.pop(f"GIT_CONFIG_{part}_{number}", "") for part in ("KEY", "VALUE"))
+            words.append("=".join("'" + each.replace("'", r"'\''") + "'" for each in pair))
+        words += filter(None, [env.get("GIT_CONFIG_PARAMETERS")])
+        env["GIT_CONFIG_PARAMETERS"] = " ".join(words)  # This is how git passes `-c` on.
 
 
 def _trust_certificates(env: dict[str, str], scratch: Scratch) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ._secrets import named_secret
 
-_READ_ONLY = re.compile(r"""\b(defaultPreset|mode)["']?\s*:\s*["']?read-only""")
+_IS = r"""["']?\s*:\s*["']?"""
 
 
 def saved_keys(home: Path) -> dict[str, str]:
@@ -53,7 +53,11 @@ def settings_without(home: Path, sections: Collection[str]) -> str | None:
 
 
 def asks_for_read_only(configuration: str) -> bool:
-    return bool(_READ_ONLY.search(configuration))
+    text = re.sub(r"\s#.*", "", configuration)
+    modes = re.findall(rf"\b(?:defaultPreset|mode){_IS}([\w-]+)", text)
+    for preset in set(modes):  # The user may have defined it.
+        modes += re.findall(rf"(?<![\w-]){preset}{_IS}[^}}]{{0,200}}?sandbox{_IS}([\w-]+)", text)
+    return "read-only" in modes
 
 
 def configuration_in(*files: Path) -> str:

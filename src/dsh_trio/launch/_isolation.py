@@ -11,6 +11,7 @@ from ._environment import MODE_VARIABLE
 from ._folders import Scratch, choose_home, default_home
 from ._options import DEFAULT_PROVIDER, UNSANDBOXED, LaunchOptions, absolute, provider_of
 from ._rows import Row
+from ._sandbox import find_bwrap
 
 _APPROVAL = {"read-only": "ask", "workspace-write": "ask", UNSANDBOXED: "never"}
 # The rows that send the key and a query to DeepSeek's own address.
@@ -31,6 +32,7 @@ class Isolation:
         self.can_search = True
         """Whether `changes_to_base` has left `web_search` in."""
         self._amendments: dict[str, Row] = {}
+        self._needs_sandbox = False
         # A file that the program passes beats the environment, but not the option.
         named = options.get("base_url") or "baseURL" not in passed
         self._base_url = env.get("DEEPSEEK_BASE_URL") if named else None
@@ -48,6 +50,8 @@ class Isolation:
 
     def changes_to_base(self) -> list[Row]:
         """Patches for a profile that has the stock sandbox. They come after the home's."""
+        # A mode that was asked for is compared after the start, and a passed file may do anything.
+        self._needs_sandbox = not (self._env.get(MODE_VARIABLE) or self._passed)
         rows = [*self._permission_rows(), *self._search_rows()]
         rows.append({"id": "spill-local", "config": {"root": self._runtime_temp}})
         owned = ["permission", *([_rows.PROVIDERS_ROW] if self._options.get("providers") else [])]
@@ -68,11 +72,13 @@ class Isolation:
         personal = [str(home / name) for home in homes for name in ("AGENTS.md", "skills")]
         whose = options.get("instructions") or "workspace"
         other_homes = [default_home(), Path(user, ".dsh"), choose_home(None, None, os.environ)]
-        hidden = [self._home, *other_homes, self._scratch.shared_folder]
+        # The keys are listed apart, as their file may be a link out of the home.
+        hidden = [self._home, self._home / ".env", *other_homes, self._scratch.shared_folder]
         folders = {
             "hidden": [absolute(folder) for folder in hidden],
             "readable": [self._runtime_temp, *(personal if whose == "all" else [])],
             "temp": self._scratch.folder("tmp"),
+            "bwrap": find_bwrap(env, env["DSH_CWD"]),
         }
         return _rows.launch_row(
             {
@@ -80,6 +86,7 @@ class Isolation:
                 "folders": folders,
                 "instructions": {"whose": whose, "personal": personal},
                 "amendments": self._amendments,
+                "needsSandbox": self._needs_sandbox,
             }
         )
 

@@ -28,6 +28,7 @@ from ._options import (
 from ._profile import Profile
 from ._releases import SHA256
 from ._resolve import Runtime, environment, find_runtime, pinned_release
+from ._sandbox import find_bwrap, missing_backend
 from ._secrets import redact, secrets_of
 from ._spare import Spared, spared_by
 
@@ -134,9 +135,7 @@ class Launch:
         """What to fix, if the sandbox is on and has no backend. Blocks for a few milliseconds."""
         if not self.sandboxed or self.env.get(MODE_VARIABLE) == UNSANDBOXED:
             return None
-        from ._sandbox import missing_backend
-
-        return missing_backend(self.env)
+        return missing_backend(find_bwrap(self.env, self.initialize["cwd"]))
 
     def _configure_profile(self) -> None:
         options = self._options

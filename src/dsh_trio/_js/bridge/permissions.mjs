@@ -1,5 +1,6 @@
 // A run's permission mode. The sandbox reads it from the session's log, so it is stored.
 
+import { effectiveMode, isConfined } from '../plugins/confine.mjs'
 import { invalid, unsupported } from './errors.mjs'
 
 const UNSANDBOXED = 'danger-full-access'
@@ -7,10 +8,7 @@ const MODES = ['read-only', 'workspace-write', UNSANDBOXED]
 
 /** The mode of a run that names none, or null if nothing is confined. */
 export function defaultMode(ctx) {
-  const presets = ctx.get('permissionPresets')
-  if (presets) return presets.resolve(presets.defaultPreset).sandbox
-  const confines = ['shell', 'fs'].some((name) => ctx.get(name)?.sandboxMode !== undefined)
-  return (confines && ctx.get('sandboxPolicy')?.defaultMode) || null
+  return isConfined(ctx) ? effectiveMode(ctx) : null
 }
 
 export class Permissions {

@@ -1,5 +1,6 @@
 // Opens, saves and closes the client's sessions.
 
+import { real } from '../plugins/folders.mjs'
 import { Claims } from './claims.mjs'
 import { busy, invalid, notFound, unsupported } from './errors.mjs'
 import { saveTitle } from './logs.mjs'
@@ -47,7 +48,7 @@ export class Sessions {
       if (parent) await this.#followDirectory(agent, this.#ctx.agents.get(parent))
     }
     const workspace = agent.session.header.cwd
-    if (cwd && cwd !== workspace) {
+    if (cwd && cwd !== workspace && real(cwd) !== real(workspace)) {
       throw invalid(`session "${id}" has the workspace ${workspace}, not ${cwd}`)
     }
     return agent

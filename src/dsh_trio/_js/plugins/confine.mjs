@@ -1,6 +1,7 @@
 // Narrows the runtime's sandbox: writes stay in the workspace and one private temp folder, and the
 // homes cannot be read. Each use follows the mode that its session has at that moment.
 
+import { spawnSync } from 'node:child_process'
 import { lstatSync } from 'node:fs'
 import { dirname, isAbsolute, relative, sep } from 'node:path'
 import { Folders, isWithin, real } from './folders.mjs'
@@ -8,14 +9,20 @@ import { currentSession, plain, wrap } from './services.mjs'
 
 const UNCONFINED = 'danger-full-access'
 const READERS = ['readText', 'streamText', 'readBytes', 'readByteRange', 'listDir']
+const PROBE = '--ro-bind / / --dev /dev --unshare-pid --proc /proc -- true'.split(' ')
 const HIDDEN = 'the sandbox hides it'
+
+/** Whether the file tools and the shell both follow a session's mode. */
+export function isConfined(ctx) {
+  const enforcers = [ctx.get('fs'), ctx.get('shell')].filter(Boolean)
+  return Boolean(ctx.get('sandboxPolicy')) && enforcers.every(({ sandboxMode }) => sandboxMode)
+}
 
 /** The mode of a new session, or null if the runtime has no such notion. */
 export function effectiveMode(ctx) {
   const policy = ctx.get('sandboxPolicy')
   if (!policy) return null
-  const enforcers = [ctx.get('fs'), ctx.get('shell')].filter(Boolean)
-  if (enforcers.some(({ sandboxMode }) => sandboxMode === undefined)) return UNCONFINED
+  if (!isConfined(ctx)) return UNCONFINED
   const presets = ctx.get('permissionPresets')
   return presets ? presets.resolve(presets.defaultPreset).sandbox : policy.defaultMode
 }
@@ -38,7 +45,7 @@ export function confine(ctx, settings, FsError) {
   confineReads(fs, forTools, plain(ctx, 'attachments')?.root, FsError)
   confineWrites(fs, forTools, policyNow, FsError)
   confineSearches(plain(ctx, 'subprocess'), forTools)
-  if (process.platform === 'linux') confineCommands(plain(ctx, 'sandbox'), foldersOf, settings.temp)
+  if (process.platform === 'linux') confineCommands(plain(ctx, 'sandbox'), foldersOf, settings)
 }
 
 function confineReads(fs, foldersNow, attachments, FsError) {
@@ -97,10 +104,13 @@ function searchWithout(folders, { argv, cwd }) {
   return [...flags, ...globs, '--', root, ...withinHidden]
 }
 
-function confineCommands(sandbox, foldersOf, temp) {
+function confineCommands(sandbox, foldersOf, { temp, bwrap }) {
+  // The runtime would take it from PATH each time, where the agent may have put its own.
+  sandbox.internals.probeBwrap = () =>
+    Boolean(bwrap) && spawnSync(bwrap, PROBE, { timeout: 5000 }).status === 0
   wrap(sandbox, 'confine', (stock, argv, policy, ...rest) => {
     const narrow = (confined) => {
-      const runner = confined.argv.slice(0, -argv.length - 1)
+      const [program, ...runner] = confined.argv.slice(0, -argv.length - 1)
       if (!runner.includes('--ro-bind')) {
         throw new Error('the sandbox needs bubblewrap to hide the home: apt install bubblewrap')
       }
@@ -109,7 +119,10 @@ function confineCommands(sandbox, foldersOf, temp) {
       if (process.getuid() === 0) {
         added.push('--cap-drop', 'CAP_SYS_ADMIN', '--cap-drop', 'CAP_DAC_READ_SEARCH')
       }
-      return { ...confined, argv: [...runner, ...added, '--', ...argv] }
+      return {
+        ...confined,
+        argv: [program === 'bwrap' ? bwrap : program, ...runner, ...added, '--', ...argv],
+      }
     }
     const confined = stock(argv, policy, ...rest)
     return confined.then ? confined.then(narrow) : narrow(confined)

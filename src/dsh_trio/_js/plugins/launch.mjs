@@ -2,7 +2,7 @@
 // effect. It is loaded with or without the bridge.
 
 import { createRequire } from 'node:module'
-import { confine, effectiveMode } from './confine.mjs'
+import { confine, effectiveMode, isConfined } from './confine.mjs'
 import { limitInstructions } from './instructions.mjs'
 import { adjustRequests } from './outgoing.mjs'
 import { addressOf, holdRoutes, refuseUnnamedRoutes } from './routes.mjs'
@@ -23,6 +23,12 @@ export async function apply(ctx, config) {
     // start would pass for a good one.
     await ready
     const result = await initialize.call(this, params)
+    if (config.needsSandbox && !isConfined(ctx)) {
+      throw new Error(
+        "the home's configuration takes the sandbox away; " +
+          'to run without one, ask for the permission mode danger-full-access',
+      )
+    }
     holdRoutes(ctx, config.routes)
     refuseUnnamedRoutes(ctx, this, [params.provider, ...config.routes.named])
     limitInstructions(ctx, config.instructions)
