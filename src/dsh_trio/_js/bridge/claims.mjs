@@ -2,12 +2,10 @@
 // The runtime's own lock is for one workspace, is taken at the first save, and is new in 0.1.5.
 
 import { createHash } from 'node:crypto'
-import { mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
+import { linkSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { busy } from './errors.mjs'
 import { statusOf } from './marks.mjs'
-
-const WRITING_MS = 5000
 
 export class Claims {
   #root
@@ -38,14 +36,18 @@ export class Claims {
     if (this.#held.delete(id)) rmSync(this.#fileOf(id), { force: true })
   }
 
+  /** In one step, so that a kill never leaves a claim that names nobody. */
   #create(file) {
+    const draft = `${file}.${process.pid}`
     try {
-      writeFileSync(file, this.#identity, { flag: 'wx', mode: 0o600 })
+      writeFileSync(draft, this.#identity, { mode: 0o600 })
+      linkSync(draft, file)
       return true
     } catch (error) {
       if (error.code === 'EEXIST') return false
-      rmSync(file, { force: true })
       throw error
+    } finally {
+      rmSync(draft, { force: true })
     }
   }
 
@@ -57,7 +59,6 @@ export class Claims {
 function isHeld(file) {
   try {
     const owner = readFileSync(file, 'utf8')
-    if (!owner) return Date.now() - statSync(file).mtimeMs < WRITING_MS
     return owner === identityOf(Number.parseInt(owner, 10))
   } catch {
     return false // It has just been released.
