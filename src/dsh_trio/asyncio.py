@@ -95,7 +95,7 @@ class _Events(_Handle, _portal.EventsBase, _misuse.AsyncEvents):
                 return self._batch.events.popleft()
             if arrival and not self._portal.is_inherited:
                 await _until(arrival)
-            elif is_last or not await self._call(self._read_batch):
+            elif is_last or not (self._take_leftovers() or await self._call(self._read_batch)):
                 raise StopAsyncIteration
 
 

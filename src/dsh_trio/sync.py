@@ -104,10 +104,14 @@ class _Events(_Handle, _portal.EventsBase, _misuse.BlockingEvents):
                 return self._batch.events.popleft()
             except IndexError:
                 pass
-            if arrival and not self._portal.is_inherited:
+            if arrival and (_portal.serving.get() or self._portal.is_inherited):
+                self._call(None, arrival.wait_in_trio)  # Only a call is cancelled with its tool.
+            elif arrival:
                 _refuse_to_block_a_loop()
                 arrival.block()
-            elif is_last or not self._call(self._timeout, self._read_batch):
+            elif is_last or not (
+                self._take_leftovers() or self._call(self._timeout, self._read_batch)
+            ):
                 raise StopIteration
 
 

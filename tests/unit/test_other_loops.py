@@ -326,6 +326,29 @@ def test_a_reader_that_is_many_batches_behind_gets_every_event(harness, fake_run
         assert list(run) == []
 
 
+def test_a_finished_runs_events_outlast_its_harness(harness, fake_runtime):
+    fake_runtime.script = [Reply(["w "] * 600)]
+    with harness.stream("Count.") as run:
+        run.wait()
+    harness.close()
+    assert sum(type(event) is TextDelta for event in run) == 600
+
+
+def test_a_cancelled_tool_is_freed_from_reading_another_run(harness):
+    reading, freed = threading.Event(), threading.Event()
+
+    def follow() -> None:
+        reading.set()
+        with pytest.raises(dsh_trio.HarnessError, match="cancelled"):
+            list(other)
+        freed.set()
+
+    with harness.stream("hang") as other:
+        with harness.stream("call follow", tools=[follow]):
+            assert reading.wait(20)
+        assert freed.wait(20)
+
+
 def test_ctrl_c_in_each_function_of_a_blocking_call(harness, fake_runtime):
     """Python acts on a signal when a function starts or a built-in one returns."""
     session = harness.session()

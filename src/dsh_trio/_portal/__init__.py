@@ -4,7 +4,7 @@ Importing this loads neither Trio nor the core, so that a runtime can start firs
 """
 
 from ._batch import Batch
-from ._calls import TOOL_THREAD, Call, Hold, Outcome, block_on, in_notebook, see_through
+from ._calls import TOOL_THREAD, Call, Hold, Outcome, block_on, in_notebook, see_through, serving
 from ._handles import (
     ClientBase,
     EventsBase,
@@ -39,4 +39,5 @@ __all__ = [
     "block_on",
     "in_notebook",
     "see_through",
+    "serving",
 ]

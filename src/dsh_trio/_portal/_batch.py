@@ -55,7 +55,7 @@ class Batch:
         if (event := await anext(source, None)) is None:
             return False
         self.events.append(event)
-        self._drain(feed)
+        self.drain(feed)
         return True
 
     def _start_relay(self, stream: RunStream[Any]) -> None:
@@ -69,7 +69,7 @@ class Batch:
         """It pauses when the batch is full, so that the feed's budget holds for a slow reader."""
         feed = stream._run.feed
         try:
-            while self._drain(feed):
+            while self.drain(feed):
                 if feed.closed:
                     self.is_last = await stream._ended() is None
                     break
@@ -79,7 +79,7 @@ class Batch:
         finally:
             self._announce(None)
 
-    def _drain(self, feed: Feed) -> bool:
+    def drain(self, feed: Feed) -> bool:
         """Take what fits, and return whether that was all."""
         with suppress(HarnessError):  # The feed raises it again, after the batch has been read.
             for _ in range(_MAX_EVENTS - len(self.events)):

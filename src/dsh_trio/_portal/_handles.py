@@ -47,6 +47,9 @@ class EventsBase(Handle):
         self._batch = batch or Batch()
         self._read_batch = partial(self._batch.refill if batch else self._batch.read, inner)
 
+    def _take_leftovers(self) -> bool:
+        return False
+
 
 class StreamBase(EventsBase, Generic[T]):
     _inner: RunStream[T]
@@ -65,6 +68,16 @@ class StreamBase(EventsBase, Generic[T]):
     def cancel(self) -> None:
         """Stop the agent, from any thread. Reading or waiting then raises TurnError `CANCELLED`."""
         self._portal.at_once(self._inner.cancel, if_closed=lambda: None)
+
+    def _take_leftovers(self) -> bool:
+        """Once the harness has closed, this thread can read the feed. True if that gave news."""
+        batch = self._batch
+        if not self._portal.hold.done or self._portal.is_inherited:
+            return False
+        if batch.drain(self._inner._run.feed) and not batch.events:
+            self._past_result()
+            batch.is_last = True
+        return bool(batch.events) or batch.is_last
 
     def _past_result(self) -> RunResult[T]:
         """What `wait` gives, for when the harness has closed."""
