@@ -12,8 +12,9 @@ from dsh_trio.testing import Call, HttpError
 from tests.support import held
 
 
-def failure(code, status="failed"):
+def failure(code, status="failed", retried=None):
     outcome = Outcome()
+    outcome.retried = {"s": retried} if retried else {}
     outcome.status, outcome.code = status, code
     return outcome
 
@@ -34,6 +35,9 @@ async def blame(fake_options):
         (failure("TIMEOUT", "timeout"), "result", "stop"),
         (failure("TIMEOUT"), "to do", "stop"),
         (failure("RATE_LIMIT"), "to do", "stop"),
+        (failure("STREAM_CLOSED"), "to do", "stop"),
+        (failure("GATEWAY_ERROR"), "to do", "stop"),
+        (failure("TIMEOUT", "timeout", retried="RATE_LIMIT"), "to do", "stop"),
         (failure("RUNTIME_LOST"), "to do", "stop"),
         (failure("NOT_SAVED"), "stop", "stop"),
         (failure("QUOTA"), "stop", "stop"),

@@ -165,6 +165,7 @@ def test_one_batch_at_a_time_writes_an_output(batch, folder):
         ("--tools none", r"builtin_tools was unset and is now \[\]"),
         ("--profile sdk-minimal", 'profile was "sdk"'),
         ("--patch {}/tasks.jsonl", "patches was unset"),
+        ("--mcp db=http://127.0.0.1:1", r'mcp_servers was unset and is now \["db"\]'),
         ("--cwd {}/workspace", 'cwd was "." and is now "workspace"'),
     ],
 )

@@ -27,7 +27,10 @@ _STOPS_THE_ROUTE = {
     *("CONNECTION_REFUSED", "UNKNOWN_HOST", "UNREACHABLE", "BAD_CERTIFICATE", "BAD_ADDRESS"),
 }
 # AUTH is here because some gateways answer 403 to a single prompt that their filter dislikes.
-_MAY_PASS = {"AUTH", "NOT_FOUND", "RATE_LIMIT", "SERVER", "TRANSPORT", "TIMEOUT", "RUNTIME_LOST"}
+_MAY_PASS = {
+    *("AUTH", "NOT_FOUND", "RATE_LIMIT", "SERVER", "TRANSPORT", "TIMEOUT", "RUNTIME_LOST"),
+    *("STREAM_CLOSED", "GATEWAY_ERROR", "GUARD_FAILED"),
+}
 
 CHECK_PROMPT = "This is a connection check. Use no tools, and reply with the word OK."
 _LEAST_CHECK_SECONDS = 60
@@ -59,7 +62,8 @@ class Blame:
     async def is_result(self, outcome: Outcome, seconds: float, route: Route = FLAGS_ROUTE) -> bool:
         """False if the task should be left to do. Raises Stopped if all the others should, too."""
         code = outcome.code
-        if code == "BUDGET":  # Retries count as steps, so an outage can be what spent it.
+        is_own_timeout = outcome.status == "timeout" and not outcome.retried
+        if code == "BUDGET" or outcome.status == "timeout":  # An outage can be what spent either.
             code = next(iter(outcome.retried.values()), code)
         if outcome.status in ("ok", "truncated") or code in _THE_TASKS_OWN:
             return True
@@ -71,7 +75,7 @@ class Blame:
             await self._check_since(trio.current_time(), route, max(seconds, _LEAST_CHECK_SECONDS))
         if len(self.broken) == len(self._checking):
             raise Stopped(self.broken[route], route)
-        return route not in self.broken and (outcome.status == "timeout" or code not in _MAY_PASS)
+        return route not in self.broken and (is_own_timeout or code not in _MAY_PASS)
 
     async def _check_since(self, failed_at: float, route: Route, seconds: float) -> None:
         async with self._checking[route]:

@@ -88,6 +88,7 @@ def agents_for(
         "model": args.model or DEFAULT_MODEL,
         **{name: options.get(name) for name in _SHAPING},
         "builtin_tools": builtin_tools(args),
+        "mcp_servers": sorted(each.partition("=")[0].strip() for each in args.mcp or ()) or None,
         "patches": [_digest(path) for path in args.patch or ()] or None,
         "cordis": args.cordis and _digest(args.cordis),
     }

@@ -23,7 +23,8 @@ def open_results(
     path: str, tasks: TasksFile, agents: Mapping[str, Agent], homes: list[Path]
 ) -> Iterator[Results]:
     """Lock the file. However the block ends, the file then holds every result."""
-    real = Path(os.path.realpath(path))
+    named = Path(path).absolute()  # An agent may remove the current directory.
+    real = Path(os.path.realpath(named))
     if path == "-" or (os.path.exists(path) and not real.is_file()) or not real.parent.is_dir():
         raise ValueError(f"the output must be a regular file in an existing folder, not {path}")
     for ours in (real, _old(real), draft_of(real)):
@@ -35,7 +36,7 @@ def open_results(
     # Agents can delete the first lock, and a batch with another home does not see the second.
     with locked(real, path), open_backup(homes, path, tasks.workspaces()) as backup:
         yield Results(real, tasks, agents, backup)
-    if os.path.realpath(path) != str(real):
+    if os.path.realpath(named) != str(real):
         note(f"the link {path} has changed; the results are in {real}", "warn")
 
 
