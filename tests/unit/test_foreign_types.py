@@ -1,6 +1,7 @@
 """Paths and pydantic models in tools and outputs."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import pydantic
 import pytest
 
 from dsh_trio import Tool, TurnError, open_harness
+from dsh_trio.sansio import RunSpec
 from dsh_trio.testing import Call, FakeRuntime
 
 
@@ -51,11 +53,40 @@ def as_annotation(n: list[Annotated[int, pydantic.Field(gt=0)]]): ...
 def unreadable(n: complex): ...
 
 
+@pydantic.dataclasses.dataclass
+class Refund:
+    amount: pydantic.PositiveInt
+
+
+@dataclass
+class Score:
+    points: Annotated[int, pydantic.Field(le=10)]
+
+
+@dataclass
+class Node:
+    name: Annotated[str, pydantic.Field(description="This one checks nothing.")]
+    children: "list[Node]"
+
+
+def in_a_pydantic_dataclass(refunds: list[Refund]): ...
+def in_a_dataclass(score: Score | None): ...
+
+
+def test_an_output_with_checks_that_would_be_skipped_is_refused():
+    for kind in Refund, Score, pydantic.PositiveInt:
+        with pytest.raises(TypeError, match="would be ignored"):
+            RunSpec("s", "Go.", output=kind)
+    assert RunSpec("s", "Go.", output=Node).output.read('{"output": {"name": "a", "children": []}}')
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (as_default, "constraint on 'n' would be ignored"),
         (as_annotation, "constraint on 'n' would be ignored"),
+        (in_a_pydantic_dataclass, "checks in .*Refund.* would be ignored"),
+        (in_a_dataclass, "would be ignored"),
         (unreadable, "complex cannot be read from JSON; use"),
     ],
 )

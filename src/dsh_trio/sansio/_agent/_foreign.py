@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import PurePath
-from typing import Any
+from typing import Any, get_type_hints
 
 import msgspec
 
@@ -40,3 +41,28 @@ def encode(value: Any) -> Any:
 def is_foreign_constraint(value: object) -> bool:
     """Whether it is a default or an annotation that msgspec would pass over in silence."""
     return type(value).__module__.startswith(("pydantic", "annotated_types"))
+
+
+def refuse_hidden_checks(hint: Any, seen: set[type] | None = None) -> None:
+    """msgspec reads dataclasses and the like itself, and would skip pydantic's checks in them."""
+    seen = set() if seen is None else seen
+    if isinstance(hint, type) and hasattr(hint, "model_json_schema"):
+        return
+    notes = list(getattr(hint, "__metadata__", ()))
+    if isinstance(hint, type):
+        notes += getattr(hint, "__pydantic_fields__", {}).values()
+    checks = isinstance(hint, type) and getattr(hint, "__pydantic_decorators__", None)
+    # A Field with no `metadata` only describes.
+    if (checks and (checks.field_validators or checks.model_validators)) or any(
+        is_foreign_constraint(note) and getattr(note, "metadata", True) for note in notes
+    ):
+        raise TypeError(
+            f"the pydantic checks in {hint} would be ignored; use a BaseModel, or msgspec.Meta"
+        )
+    parts = [getattr(hint, "__origin__", None), *getattr(hint, "__args__", ())]
+    if isinstance(hint, type) and hint not in seen:
+        seen.add(hint)
+        with suppress(NameError):  # msgspec names what it cannot resolve.
+            parts += get_type_hints(hint, include_extras=True).values()
+    for part in filter(None, parts):
+        refuse_hidden_checks(part, seen)

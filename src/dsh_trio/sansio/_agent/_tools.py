@@ -126,6 +126,7 @@ class OutputTool:
 
 def object_schema(type: Any) -> dict[str, Any]:
     """JSON Schema with references inlined, as many gateways need; only recursion keeps them."""
+    _foreign.refuse_hidden_checks(type)
     definitions: dict[str, Any] = {}
     describe = functools.partial(_foreign.describe, definitions=definitions)
     (root,), components = msgspec.json.schema_components([type], schema_hook=describe)
