@@ -101,7 +101,9 @@ def junk_lines() -> st.SearchStrategy[bytes]:
     """
     printed = [b"Debugger attached.", b"\xff\xfe", b"[1, 2]", b'{"level":"info"}', b"{", b'"', b"7"]
     noise = st.binary(min_size=1, max_size=16).map(lambda data: data.replace(b"\n", b"?"))
-    return (st.sampled_from(printed) | noise.filter(bytes.strip)).map(lambda line: line + b"\n")
+    # What starts like a frame is a cut one, and no junk.
+    noise = noise.filter(lambda data: data.strip() and b"jsonrpc" not in data)
+    return (st.sampled_from(printed) | noise).map(lambda line: line + b"\n")
 
 
 @st.composite
