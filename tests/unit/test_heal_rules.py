@@ -105,6 +105,7 @@ def test_files_with_no_rules(path, text):
         (CONFIG.replace("    rules", "  rules"), "line 6: 'rules' must be indented under 'config'"),
         (CONFIG.replace("    rules", "    rulez"), "unknown key 'rulez'"),
         ("- {id: missing-stop-heal, confg: {}}", "unknown key 'confg'"),
+        ("- {id: missing-stop-heal, disabled: no}", "line 1: disabled must be true or false"),
         (BARE + "    provider: other\n", "line 4: the key 'provider' is repeated"),
         (BARE.replace("gpt-x", "*"), r"line 3: .*write \* in quotes"),
         (BARE.replace("gw", "!!js process.env.GW"), "provider must be a string, not JavaScript"),

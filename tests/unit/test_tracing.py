@@ -84,6 +84,13 @@ async def test_names_kinds_and_attributes(fake_runtime, harness, spans):
     }
 
 
+async def test_a_garbled_name_takes_no_arguments_into_a_span(fake_runtime, harness, spans):
+    fake_runtime.script = [Call('bash(command="secret")'), "Done."]
+    await harness.run("Go.")
+    [tool] = spans.named("execute_tool invalid")
+    assert "secret" not in str(dict(tool.attributes))
+
+
 def test_cached_tokens_count_as_input():
     assert _spans.tokens(Usage(1, 20, cache_read_tokens=300, cache_write_tokens=4000)) == {
         "gen_ai.usage.input_tokens": 4301,

@@ -111,7 +111,9 @@ def _check_row(row: _Row, installed: bool) -> None:
         check_keys(row.fields, _ROW_KEYS)
     except RuleError as error:
         raise row.error(str(error), *error.path) from None
-    if not isinstance(read_switch(row.fields.get("disabled", False)), bool):
+    # This one is read by the runtime, to which any word is true, even `no`.
+    disabled = row.fields.get("disabled", False)
+    if disabled is not False and read_switch(disabled) is not True:
         raise row.error("disabled must be true or false", "disabled")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from functools import cached_property
 
@@ -10,6 +11,8 @@ import msgspec
 from ..sansio import ToolCall, ToolResult
 from ._spans import CANCELLED, Place, Span
 
+_TOOL_NAME = re.compile(r"[\w.-]{1,128}")
+
 
 class _Task(msgspec.Struct):
     prompt: str
@@ -17,8 +20,10 @@ class _Task(msgspec.Struct):
 
 class Call:
     def __init__(self, event: ToolCall, place: Place, time: int) -> None:
-        attributes = {"gen_ai.tool.name": event.name, "gen_ai.tool.call.id": event.call_id}
-        self.span = Span(place, "execute_tool", event.name, time, attributes)
+        # A model may garble a call so that its arguments end up in its name.
+        name = event.name if _TOOL_NAME.fullmatch(event.name) else "invalid"
+        attributes = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": event.call_id}
+        self.span = Span(place, "execute_tool", name, time, attributes)
         self.name = event.name
         self.is_python = self.has_subagent = False
         self.returned: int | None = None
