@@ -161,3 +161,11 @@ async def test_a_failed_mcp_server_is_quoted(version, options_for):
     ) as caught:
         await run(**options_for(version), mcp_servers=servers)
     assert "all is well" not in str(caught.value)
+
+
+async def test_the_parts_of_a_prompt_are_not_run_together(options, gateway):
+    gateway.script = ["7"]
+    providers = {"gw": gateway.provider("openai-completions")}
+    async with open_harness(**options, providers=providers, builtin_tools=[]) as harness:
+        await harness.run(["Count ", "the lines of", "notes.txt"], output=int)
+    assert gateway.requests[0].prompt.startswith("Count the lines of\n\nnotes.txt\n\nWhen")

@@ -148,3 +148,19 @@ async def test_a_route_that_has_answered_is_retried_and_keeps_its_code(start, nu
         with pytest.raises(dsh_trio.TurnError, match=url) as raised:
             await harness.run("Go.")
     assert (raised.value.code, retries(raised.value.result)) == ("CONNECTION_REFUSED", 2)
+
+
+async def test_a_third_party_route_is_told_of_retry_after(start, nursery):
+    address = await Server(http(429, header="retry-after: 3600")).start(nursery)
+    async with start(f"http://{address}/v1", "openai-completions") as harness:
+        await fails_at_once(harness, "RATE_LIMIT", "a wait of 3600 s")
+
+
+async def test_no_redirect_takes_the_key_to_another_origin(start, nursery, gateway):
+    moved = Server(http(307, header=f"location: {gateway.url}/v1/messages"))
+    async with start(f"http://{await moved.start(nursery)}", "anthropic-messages") as harness:
+        await fails_at_once(harness, "BAD_ADDRESS", "307")
+        assert (moved.connections, gateway.requests) == (1, [])
+        moved.reply = http(308, header="location: /elsewhere/messages")
+        await fails_at_once(harness, "BAD_ADDRESS", "308")
+        assert moved.connections > 2, "its own origin is followed"

@@ -17,7 +17,7 @@ from tests.support import bash, echo, held, subagent, was_told_of_subagent
 
 # What the runtime words itself, and the fake words otherwise.
 PROSE = {
-    r" \(at http://\S+\)": "",
+    r" \((at http://\S+|it asks for a wait of \d+ s)\)": "",
     r'(?s)Your parent agent id is ".*': "<note>",
     r"Background subagent \S+ [^.]*\.(Its closing message:|It left no closing message\.)?": "<end>",
     r"(?s)Error: (.*rejected.*|.*requires approval.*)": "<not approved>",

@@ -207,3 +207,13 @@ async def test_a_patch_can_turn_compaction_off(start, tmp_path):
         with pytest.raises(dsh_trio.TurnError, match="4,096-token"):
             await converse(harness.session(), 5, 1000)
     assert not server.summarised + server.refused
+
+
+async def test_dense_history_does_not_make_a_plain_prompt_too_long(start):
+    server = Server(8192)
+    async with start(server, 8192, builtin_tools=[]) as harness:
+        session = harness.session()
+        for _ in range(2):
+            await session.run("\u6f22" * 3400)
+        assert (await session.run(words(3000))).final_response == "Fine."
+    assert server.summarised

@@ -203,3 +203,10 @@ def test_a_quoted_body_has_no_escapes_that_would_hide_a_key():
 def test_a_failure_in_the_reply_names_the_address():
     verdict = ask(RequestPolicy(), "failed", url=URL, code="GATEWAY_ERROR", message="No.")
     assert verdict["message"] == f"No. (at {URL})"
+
+
+@pytest.mark.parametrize(("header", "wait"), [("3", 3000), ("3600", 3_600_000), ("soon", None)])
+def test_retry_after_is_passed_on_and_named(header, wait):
+    verdict = refuse(RequestPolicy(), 429, "Slow down.", retryAfter=header)
+    assert verdict.get("waitMs") == wait
+    assert (f"a wait of {header} s" in verdict["message"]) == bool(wait)

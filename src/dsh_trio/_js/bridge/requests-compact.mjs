@@ -70,7 +70,8 @@ export class Compactor {
     const exchanges = []
     for (const { seq, tokens: guessed } of nodes) {
       const { type } = eventAt(session, seq)
-      const tokens = Math.ceil(guessed * density)
+      // The density is that of what the server has counted, and says nothing of new input.
+      const tokens = Math.ceil(guessed * (seq > stepStart ? 1 : density))
       if (type === 'system/message' && !exchanges.length) {
         fixed += tokens
       } else if (!exchanges.length || toolPairingBalancedBefore(session, seq)) {

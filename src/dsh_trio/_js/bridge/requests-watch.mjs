@@ -53,6 +53,7 @@ export class Watch {
       const response = await pending
       answered.add(this.#provider)
       seen.status = response.status
+      seen.retryAfter = response.headers.get('retry-after') ?? undefined
       if (!response.ok && response.body) keepStart(response.clone().body, seen.chunks)
       return response
     } catch (error) {
@@ -62,10 +63,11 @@ export class Watch {
   }
 
   facts() {
-    const { target, status, error, chunks = [] } = this.#last
+    const { target, status, retryAfter, error, chunks = [] } = this.#last
     return {
       url: addressOf(target),
       status,
+      retryAfter,
       body: Buffer.concat(chunks).toString('utf8', 0, MAX_BODY_BYTES),
       causes: causesOf(error),
       answered: answered.has(this.#provider),

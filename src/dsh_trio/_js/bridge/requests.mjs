@@ -35,6 +35,7 @@ export function installRequests(ctx, peer) {
       if (verdict.code === OVERFLOW && !unsent) windows.refusedBy(route)
       if (session) verdicts.set(session, { ...verdict, ...fit })
       const said = { ...failure, message: verdict.message, code: verdict.retryAs ?? verdict.code }
+      if (verdict.waitMs) said.providerRetryAfterMs = verdict.waitMs
       return { type: 'finish', reason: { kind: 'error', failure: said } }
     }
 

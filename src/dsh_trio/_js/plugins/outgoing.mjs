@@ -1,11 +1,13 @@
 // The last word on each model request. It is installed before the bridge, so it lies beneath it.
 
 const MODEL_REQUEST = /\/(chat\/completions|responses)$/
+const MODEL_PATH = /\/(chat\/completions|responses|messages)(\?|$)/
+const MAX_REDIRECTS = 5
 const LASTING_USER_ID = 'x-deepseek-harness-user-id'
 const KEY_HEADERS = ['authorization', 'x-api-key']
 
 export function adjustRequests({ noKey, alternatives, nativeHost }) {
-  const send = globalThis.fetch
+  const send = withinOrigin(globalThis.fetch)
   const candidates = new Map(alternatives.map((pair) => [pair[0], pair]))
 
   globalThis.fetch = (input, init) => {
@@ -21,6 +23,22 @@ export function adjustRequests({ noKey, alternatives, nativeHost }) {
     const base = endpoint && url.slice(0, -endpoint.length)
     if (!candidates.has(base) || typeof init.body !== 'string') return send(input, request)
     return findEndpoint(candidates, base, (address) => send(address + endpoint, request))
+  }
+}
+
+/** Node would follow a redirect anywhere, with `x-api-key`, our other headers and the history. */
+function withinOrigin(fetch) {
+  return async (input, init) => {
+    const isForModel = MODEL_PATH.test(input) && typeof init?.body === 'string'
+    if (!isForModel || (init.redirect ?? 'follow') !== 'follow') return fetch(input, init)
+    for (let url = new URL(input), hops = 0; ; hops++) {
+      const response = await fetch(url, { ...init, redirect: 'manual' })
+      const moved = [307, 308].includes(response.status) && response.headers.get('location')
+      const next = moved && URL.parse(moved, url)
+      if (next?.origin !== url.origin || hops === MAX_REDIRECTS) return response
+      await response.body?.cancel()
+      url = next
+    }
   }
 }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from ..._errors import ArgumentError, UnsupportedError
@@ -100,6 +101,18 @@ def check_images(link: Link, options: Options, blocks: Iterable[Mapping[str, str
             f"model {options.model!r} takes no images on this runtime{doubt}; "
             f"use one that does, such as {_NATIVE_VISION_MODEL!r}"
         )
+
+
+def kept_apart(blocks: list[dict[str, str]], options: Options) -> list[dict[str, str]]:
+    """Third-party routes join adjacent texts with nothing between them, as in `a.txtThen`."""
+    if options.provider in (None, _NATIVE):
+        return blocks
+    return blocks[:1] + [
+        block | {"text": f"\n\n{block['text']}"}
+        if before.get("text", " ")[-1].strip() and block.get("text", " ")[0].strip()
+        else block
+        for before, block in pairwise(blocks)
+    ]
 
 
 def _models(link: Link, provider: str | None) -> dict[str, KnownModel]:

@@ -10,7 +10,7 @@ from typing import Any
 from ..._errors import HarnessError, JsonRpcError, ProtocolError
 from .._agenda import Pending, Steps, Task
 from .._events import AssistantMessage, Feed, GoalChanged, Retry, Usage
-from ._admission import Stored, check_images, check_options, resolve
+from ._admission import Stored, check_images, check_options, kept_apart, resolve
 from ._interval import GOOD_ENDINGS, Interval
 from ._mandate import Mandate
 from ._options import Options
@@ -92,7 +92,7 @@ class Run(Task[RunResult[Any]]):
             # Input that finds the agent idle starts a turn, which this run must wait for.
             tree.steers += 1
             try:
-                yield from tree.ask("trio/steer", contentBlocks=blocks)
+                yield from tree.ask("trio/steer", contentBlocks=kept_apart(blocks, self.options))
             finally:
                 tree.steers -= 1
 
@@ -166,7 +166,7 @@ class Run(Task[RunResult[Any]]):
             mandate.submit = output.submit
         mandate.run, tree.interval = self, self._interval
         tree.authorize(mandate)
-        self._prompt(tree, blocks, stored)
+        self._prompt(tree, kept_apart(blocks, self.options), stored)
         yield from self._settle(tree)
         while output and not output.is_accepted:
             if reminder := (yield from output.reminder()):

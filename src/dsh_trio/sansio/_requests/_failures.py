@@ -24,13 +24,14 @@ class Cause(Struct):
     message: str = ""
 
 
-class Failure(Struct):
+class Failure(Struct, rename="camel"):
     """The runtime's verdict on a request, and what the bridge saw of it."""
 
     code: str = ""
     message: str = ""
     url: str = ""
     status: int | None = None
+    retry_after: str = ""
     body: str = ""
     causes: list[Cause] = []
     answered: bool = False
@@ -52,6 +53,7 @@ class Verdict(NamedTuple):
     message: str
     retry_as: str | None = None
     """The code whose retry policy applies, if not that of `code`."""
+    wait_ms: int | None = None
 
 
 class _Kind(NamedTuple):
@@ -191,7 +193,10 @@ def _http_failure(failure: Failure, status: int) -> Verdict:
         message += f": {words}"
     if code in _CURES:
         message = f"{message.rstrip('.')}. {_CURES[code]}"
-    return Verdict(code, message)
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", failure.retry_after):
+        return Verdict(code, message)
+    seconds = int(failure.retry_after)
+    return Verdict(code, f"{message} (it asks for a wait of {seconds} s)", wait_ms=1000 * seconds)
 
 
 def _http_code(failure: Failure, status: int) -> str:

@@ -57,10 +57,11 @@ class RequestPolicy:
         if failure.unsent:
             message = self._window(route).explain(route.model, failure.prompt, failure.fixed)
             return {"code": OVERFLOW, "message": message, "retryAs": None, "recovery": ["compact"]}
-        code, message, retry_as = diagnose(failure)
+        code, message, retry_as, wait_ms = diagnose(failure)
         recovery = []
         if code == OVERFLOW:
             key = route.provider, route.model
             self._overflowed[key] = stated_window(failure.text) or self._overflowed.get(key)
             recovery = self._window(route).recovery(failure.prompt, failure.output)
-        return {"code": code, "message": message, "retryAs": retry_as, "recovery": recovery}
+        verdict = {"code": code, "message": message, "retryAs": retry_as, "recovery": recovery}
+        return verdict | ({"waitMs": wait_ms} if wait_ms else {})
