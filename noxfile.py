@@ -53,7 +53,9 @@ def lowest(session):
     """The tests on the lowest dependency versions that we declare."""
     declared = PROJECT["project"]["dependencies"]
     declared += PROJECT["project"]["optional-dependencies"]["testing"]
-    session.install("-e", ".", *(bound.replace(">=", "==") for bound in declared), *group("test"))
+    pinned = [bound.replace(">=", "==") for bound in declared]
+    # FastAPI's later anyio needs a later Trio.
+    session.install("-e", ".", *pinned, "anyio<4.11", *group("test"))
     run_tests(session)
 
 

@@ -97,5 +97,7 @@ if __name__ == "__main__":
         medians = measure(url)
     print("| Work | Clock | Trio, µs | asyncio adds | Blocking adds |\n|---|---|---|---|---|")
     for key, base in medians["trio"].items():
+        if key == ("delta that comes alone", "wall"):  # That is the model's pace.
+            continue
         added = (f"{(medians[api][key] - base) * 1e6:.1f}" for api in ("asyncio", "sync"))
         print(f"| {key[0]} | {key[1]} | {base * 1e6:.1f} | {' | '.join(added)} |")
