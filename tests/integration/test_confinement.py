@@ -3,11 +3,14 @@
 import json
 import os
 import re
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from dsh_trio import LaunchError, UnsupportedError, open_harness
+from dsh_trio.launch import install_runtime
 from dsh_trio.testing import Call
 from tests.integration.test_hermetic import UNCONFINED, lay_out
 from tests.integration.test_launch_runtime import calls, plugin_patch, run
@@ -155,6 +158,17 @@ async def test_git_gets_its_configuration_from_the_environment(options, gateway)
     async with open_harness(**options, env=env) as harness:
         (output,) = await results(harness, gateway, bash("git config user.name"))
     assert output.strip() == "O'a=b"
+
+
+async def test_a_workflow_runs_on_a_runtime_in_the_systems_temp_folder(options, gateway):
+    meta = {"name": "w", "description": "d"}
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        installed = Path(install_runtime(CURRENT))
+        copy = shutil.copytree(installed.parent, Path(folder, "runtime")) / installed.name
+        async with open_harness(**options | {"runtime_version": None}, runtime_bin=copy) as harness:
+            call = Call("workflow", {"script": "return 6 * 7", "meta": meta})
+            (output,) = await results(harness, gateway, call)
+    assert "42" in output and "Error" not in output
 
 
 async def test_a_runtime_that_cannot_be_confined_does_not_start(options, tmp_path):

@@ -114,7 +114,11 @@ function confineCommands(sandbox, foldersOf, { temp, bwrap }) {
       if (!runner.includes('--ro-bind')) {
         throw new Error('the sandbox needs bubblewrap to hide the home: apt install bubblewrap')
       }
-      const added = [...mounts(foldersOf(policy)), '--setenv', 'TMPDIR', temp]
+      // A workflow runs in this executable, which a command's own /tmp may hide.
+      const own = argv.includes(process.execPath)
+        ? ['--ro-bind', process.execPath, process.execPath]
+        : []
+      const added = [...own, ...mounts(foldersOf(policy)), '--setenv', 'TMPDIR', temp]
       // Root could otherwise take the mounts away, or open a file past them.
       if (process.getuid() === 0) {
         added.push('--cap-drop', 'CAP_SYS_ADMIN', '--cap-drop', 'CAP_DAC_READ_SEARCH')
