@@ -2,7 +2,7 @@
 // all models, and assume a window of over 100,000 tokens. It still writes and stores the summary.
 
 import { summarizeInPieces } from './requests-summary.mjs'
-import { original } from './requests-window.mjs'
+import { original } from './services.mjs'
 
 const STOCK_THRESHOLDS = { thresholdRatio: 0.8, retainRatio: 0.16, headroomTokens: 65_536 }
 

@@ -1,13 +1,11 @@
 // Measures a request against its model's window, and sets the output limit to what is left.
 
 import { currentWatch } from './requests-watch.mjs'
+import { original } from './services.mjs'
 
 const CHARS_PER_TOKEN = 4 // as the runtime's meter counts
 // No script is denser than this, against that count. Usage beyond it is a gateway's mistake.
 const MAX_DENSITY = 6
-
-/** The object behind a service's proxy, on which a method can be replaced. */
-export const original = (service) => service?.[Symbol.for('cordis.original')] ?? service
 
 export const roughTokens = (value) =>
   value ? Math.ceil(JSON.stringify(value).length / CHARS_PER_TOKEN) : 0

@@ -1,10 +1,6 @@
 // Access to the runtime's services, where it offers no event for what we need.
 
-/** The service itself, without the proxy that each look-up puts around it. */
-export function plain(ctx, name) {
-  const service = ctx.get(name)
-  return service?.[Symbol.for('cordis.original')] ?? service
-}
+export { original, plain } from '../plugins/services.mjs'
 
 /** Put `around(inner, ...args)` in place of a method, if the service has it. */
 export function wrap(service, method, around) {

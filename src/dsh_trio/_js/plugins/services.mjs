@@ -1,10 +1,9 @@
 // Reaching into the runtime's services.
 
 /** The service itself. What `ctx.get` returns is a proxy that is made anew for each caller. */
-export function plain(ctx, name) {
-  const service = ctx.get(name)
-  return service?.[Symbol.for('cordis.original')] ?? service
-}
+export const original = (service) => service?.[Symbol.for('cordis.original')] ?? service
+
+export const plain = (ctx, name) => original(ctx.get(name))
 
 /** Put `around(stock, ...args)` in the place of a method. Its `this.ctx` is the caller's context. */
 export function wrap(service, method, around) {
