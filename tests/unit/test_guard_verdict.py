@@ -223,10 +223,11 @@ def test_a_call_cut_by_the_token_limit_is_not_refused(dialect):
         (b'{\n\n  "error": {\n\n "message": "No\\u001b[2J key"}}', 'GATEWAY_ERROR: * "No [2J key"'),
         (b'{"detail": "No such model"}', 'GATEWAY_ERROR: * "No such model"'),
         (b"<style>p {font-weight: 500}</style><p>Sign&nbsp;in</p>", 'GATEWAY_ERROR: * "Sign in"'),
+        (b'{"detail": [{"msg": "Missing", "loc": "x"}]}', 'GATEWAY_ERROR: * "Missing at x"'),
         (b"upstream connect error", 'GATEWAY_ERROR: * "upstream connect error"'),
         (b'data: {"error": {"code": 503, "message": "Full"}}\n\n', 'SERVER: * "Full"'),
         (chunk(content="a") + b'data: {"error": "Lost"}', 'SERVER: * "Lost"'),
-        ("错".encode() * 9000, f'GATEWAY_ERROR: * "{"错" * 500}..."'),
+        ("错".encode() * 9000, f'GATEWAY_ERROR: * "{"错" * 1000}..."'),
     ],
     ids=lambda value: ascii(value[:20]),
 )

@@ -103,7 +103,9 @@ def test_the_code_follows_from_the_status_and_the_words(status, words, code):
         '{"error": "No luck"}',
         '{"object": "error", "message": "No luck"}',
         '{"detail": "No luck"}',
-        "<html><head><title>No luck</title></head><body>nginx</body></html>",
+        '{"error": true, "message": "No luck"}',
+        '\ufeff{"error": {"message": "No\\u001bluck"}}',
+        "<html><title>No</title><style>p {}</style><body>luck&nbsp;</body></html>",
         "No\n  luck\n",
     ],
 )

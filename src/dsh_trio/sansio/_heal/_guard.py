@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
+from .._quote import quote, words_of
 from ._blocks import load_arguments
 from ._markup import is_only_thought, leaked_call
-from ._quote import quote, words_of
 from ._reader import Reader
 from ._sse import parse_frame
 from ._transcript import Transcript

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import re
-import string
 from typing import NamedTuple
 
-import msgspec
 from msgspec import Struct
 
+from .._quote import excerpt, words_of
 from ._overflow import is_overflow
 
 OVERFLOW = "CONTEXT_WINDOW_EXCEEDED"
 _MAY_QUOTE_THE_MODEL = ("EMPTY_RESPONSE", "MALFORMED_RESPONSE", "STOPPED_EARLY")
-_MAX_QUOTE = 1000
-_KEY_CHARACTERS = string.ascii_letters + string.digits + "-_.~+/="
 
 
 class Cause(Struct):
@@ -45,7 +42,7 @@ class Failure(Struct, rename="camel"):
     @property
     def text(self) -> str:
         """The server's words, without the rest of its body, which may echo the user's prompt."""
-        return _words_in(self.body) or self.message
+        return words_of(self.body).strip() or self.message
 
 
 class Verdict(NamedTuple):
@@ -183,13 +180,13 @@ def _connection_failure(failure: Failure) -> Verdict:
             return Verdict(kind.code, message, "TRANSPORT" if failure.answered else None)
     if failure.code == "TIMEOUT":
         return Verdict("TIMEOUT", f"{failure.url} did not answer in time: {failure.message}")
-    return Verdict(failure.code, f"the request to {failure.url} failed: {_quote(last.message)}")
+    return Verdict(failure.code, f"the request to {failure.url} failed: {excerpt(last.message)}")
 
 
 def _http_failure(failure: Failure, status: int) -> Verdict:
     code = _http_code(failure, status)
     message = f"{failure.url} answered HTTP {status}"
-    if words := _quote(_words_in(failure.body)):
+    if words := excerpt(words_of(failure.body)):
         message += f": {words}"
     if code in _CURES:
         message = f"{message.rstrip('.')}. {_CURES[code]}"
@@ -217,26 +214,3 @@ def _http_code(failure: Failure, status: int) -> str:
     if status >= 500:
         return "SERVER"
     return "RATE_LIMIT" if re.search("rate.?limit", failure.text, re.I) else "INVALID_REQUEST"
-
-
-def _words_in(body: str) -> str:
-    """The message in an error's body, which is JSON of several shapes, HTML or text."""
-    try:
-        found = whole = msgspec.json.decode(body)
-    except (msgspec.DecodeError, RecursionError):
-        title = re.search(r"<title>([^<]+)</title>", body, re.IGNORECASE)
-        return title[1] if title else body
-    while isinstance(found, dict) and "metadata" not in found:  # OpenRouter's has the real cause.
-        found = found.get("error") or found.get("message") or found.get("detail")
-    if isinstance(found, list) and all(isinstance(each, dict) and "msg" in each for each in found):
-        return "; ".join(f"{each['msg']} at {each.get('loc')}" for each in found)  # FastAPI's
-    # Not the body itself, where a key may have escapes in it, and so would not be redacted.
-    return found if isinstance(found, str) else msgspec.json.encode(whole).decode()
-
-
-def _quote(text: str) -> str:
-    """One line. It is not cut inside a word, since half of a key would escape redaction."""
-    line = " ".join(text.split())
-    if len(line) <= _MAX_QUOTE:
-        return line
-    return line[:_MAX_QUOTE].rstrip(_KEY_CHARACTERS) + "…"
