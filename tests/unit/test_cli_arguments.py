@@ -161,11 +161,17 @@ def test_only_a_missing_key_is_taken_from_dotenv(text, tmp_path, monkeypatch):
 def test_a_gateways_key_in_dotenv_does_not_go_to_deepseek(tmp_path, monkeypatch):
     monkeypatch.delenv("DEEPSEEK_BASE_URL")
     dotenv, key = tmp_path / ".env", "DEEPSEEK_API_KEY=sk-1\n"
-    dotenv.write_text(f"{key}DEEPSEEK_BASE_URL=http://127.0.0.1:1")
-    with pytest.raises(ValueError, match="export it or give --base-url"):
-        chosen_key()
+    for address in (
+        "https://api.deepseek.com.gateway.test",
+        "https://gateway.test/https://api.deepseek.com",
+        "http://[broken",
+        "http://127.0.0.1:1",
+    ):
+        dotenv.write_text(f"{key}DEEPSEEK_BASE_URL={address}")
+        with pytest.raises(ValueError, match="export it or give --base-url"):
+            chosen_key()
     assert chosen_key("--base-url", "http://127.0.0.1:1") == {"DEEPSEEK_API_KEY": "sk-1"}
-    dotenv.write_text(f"{key}DEEPSEEK_BASE_URL=https://api.deepseek.com/anthropic")
+    dotenv.write_text(f"{key}DEEPSEEK_BASE_URL=https://API.deepseek.com/anthropic")
     assert chosen_key() == {"DEEPSEEK_API_KEY": "sk-1"}
 
 

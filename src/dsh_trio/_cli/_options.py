@@ -21,6 +21,7 @@ from dsh_trio.launch import (
     Provider,
     check_options,
     choose_home,
+    is_deepseeks,
     prepare,
     saved_keys,
 )
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 
 UNSANDBOXED = "danger-full-access"
 _ADDRESS_VARIABLE = "DEEPSEEK_BASE_URL"
-_DEEPSEEK = "//api.deepseek.com"
 _FLAGS = {
     "provider": "--provider",
     "model": "--model",
@@ -239,7 +239,8 @@ def key_in_dotenv(variable: str, base_url: str | None = None) -> str:
     with open(".env", encoding="utf-8-sig", errors="replace") as file:
         values = dotenv_values(stream=file, interpolate=False)
     key = (values.get(variable) or "").strip()
-    is_private = _DEEPSEEK not in (values.get(_ADDRESS_VARIABLE) or _DEEPSEEK)
+    address = values.get(_ADDRESS_VARIABLE)
+    is_private = address and not is_deepseeks(address)
     has_address = base_url or os.environ.get(_ADDRESS_VARIABLE)
     if key and is_private and not has_address:  # It would go to DeepSeek.
         raise ValueError(

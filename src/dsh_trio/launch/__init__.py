@@ -24,6 +24,7 @@ from ._prepare import Launch, prepare
 from ._prepare import initialize_params as initialize_params
 from ._releases import DEFAULT_VERSION
 from ._resolve import Runtime, install_runtime, resolve_runtime
+from ._routes import is_deepseeks
 
 __all__ = [
     "DEFAULT_MODEL",
@@ -40,6 +41,7 @@ __all__ = [
     "choose_home",
     "default_home",
     "install_runtime",
+    "is_deepseeks",
     "prepare",
     "resolve_runtime",
     "saved_keys",

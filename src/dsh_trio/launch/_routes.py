@@ -97,7 +97,11 @@ def addresses(provider: Provider) -> list[str]:
 
 
 def is_deepseeks(url: str) -> bool:
-    return urlsplit(url).hostname == _DEEPSEEKS_HOST
+    """Whether the address is on the host of DeepSeek's own API."""
+    try:
+        return urlsplit(url.strip()).hostname == _DEEPSEEKS_HOST
+    except ValueError:
+        return False
 
 
 def _key_variable(provider: Provider, env: dict[str, str]) -> str:
