@@ -54,6 +54,9 @@ def test_a_bom_crlf_and_blank_lines_change_nothing(load):
         (b'{"prompt": "x", "meta": NaN}', "NaN is not JSON"),
         (b'{"prompt": "x", "id": true}', "id"),
         (b'{"prompt": "x", "id": "7"}', "already used on line 1"),
+        (b'{"prompt": "x", "id": 7.0}', "already used on line 1"),
+        (b'{"prompt": "x", "id": 7.5}', "not an exact integer"),
+        (b'{"prompt": "x", "id": 9007199254740993.0}', "not an exact integer"),
         (b'{"prompt": "x", "tools": []}', "unknown key 'tools'.*builtin_tools"),
         (b'{"prompt": "x", "options": {}}', "unknown key 'options'"),
         (b'{"prompt": "x", "model": 4}', "model must be"),
@@ -104,6 +107,12 @@ def test_results_joined_on_one_line_are_not_dropped_as_torn(batch, output):
     output.write_bytes(output.read_bytes().replace(b"\n", b""))
     with pytest.raises(ValueError, match="line 1 is not a batch result"):
         batch(A, B)
+
+
+def test_an_id_that_pandas_wrote_as_a_float_is_the_same_id(batch, output):
+    batch(A | {"id": 1})
+    assert batch(A | {"id": 1.0}, B | {"id": 2.0}) == [B["prompt"]]
+    assert list(map(repr, column(output, "id"))) == ["1", "2"]
 
 
 def test_tasks_without_ids_survive_reordering_and_insertion(batch, output):

@@ -18,6 +18,7 @@ from dsh_trio.sansio import content_blocks
 
 _MAX_PROBLEMS = 10
 _MAX_LINE_CHARACTERS = 256 << 20
+_EXACT_FLOATS = 2**53
 
 
 class Task(msgspec.Struct):
@@ -144,12 +145,21 @@ def _parse(line: str) -> Task:
     if unknown := [key for key in fields if key not in _KEYS]:
         known = ", ".join(_KEYS)
         raise ValueError(f"unknown key {unknown[0][:80]!r} (expected {known}); extras go in meta")
+    if isinstance(fields.get("id"), float):
+        fields["id"] = _whole_id(fields["id"])
     task = msgspec.convert(fields, Task)
     task.options = checked_options(fields)
     if isinstance(task.id, str) and not task.id.strip():
         raise ValueError("the id is empty")
     content_blocks(task.prompt)
     return task
+
+
+def _whole_id(number: float) -> int:
+    """pandas writes 7 as 7.0 if some rows have no id. A huge one has lost digits on the way."""
+    if not (number.is_integer() and abs(number) < _EXACT_FLOATS):
+        raise ValueError(f"the id {number} is not an exact integer; write it as a string")
+    return int(number)
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
