@@ -143,6 +143,13 @@ def test_a_save_keeps_what_a_hand_written_rule_means(web):
     expect(web.field("Models")).to_have_value("by-hand")
 
 
+def test_a_file_with_a_byte_order_mark_is_saved_like_a_clean_one(web):
+    web.reset("\ufeff" + TWO_RULES.removeprefix("# my note\n"))
+    web.field("Models").fill("another")
+    web.save()
+    assert [rule["models"] for rule in web.saved_rules()] == [["*"], ["another"]]
+
+
 @on_both_routes
 def test_the_last_good_rules_really_stay_in_force(web, provider):
     web.reset(TWO_RULES, provider)

@@ -9,6 +9,7 @@ import { installHeal } from './heal.mjs'
 
 const SDK_BRIDGE_ROW = 'dsh-trio-bridge'
 const KEPT_REPORTS = 50
+const BOM = '\ufeff'
 
 export const inject = ['loader']
 
@@ -59,6 +60,7 @@ export function apply(ctx) {
     const plan = await askWithRules('plugin/save', params, row).catch(() => ({ refused: 'down' }))
     if (plan.refused) return plan
     try {
+      await removeBom(profile)
       await ctx.get('configEditor').edit(ctx.fiber.entry, () => {
         if (!isDeepStrictEqual(readRow(profile), row)) throw new Error('the file has just changed')
         return { rules: plan.write }
@@ -101,12 +103,23 @@ function readRow({ patchPath, home, overlays }) {
 function readLayer(file) {
   let text = ''
   try {
-    if (existsSync(file)) text = readFileSync(file, 'utf8')
+    if (existsSync(file)) text = withoutBom(readFileSync(file, 'utf8'))
     return { file, text, json: JSON.stringify(loadOptionalPatches('dsh', file) ?? []) }
   } catch (error) {
     return { file, text, error: firstLine(error) }
   }
 }
+
+/** The runtime boots from a file with a byte order mark, but its editor cannot parse one. */
+async function removeBom({ dir, patchPath }) {
+  const { withFileLock, writeFileAtomic } = await import('@deepseek-ai/dsh-atomic-write')
+  await withFileLock(join(dir, 'package.json'), async () => {
+    const text = existsSync(patchPath) ? readFileSync(patchPath, 'utf8') : ''
+    if (text.startsWith(BOM)) await writeFileAtomic(patchPath, withoutBom(text), { mode: 0o600 })
+  })
+}
+
+const withoutBom = (text) => (text.startsWith(BOM) ? text.slice(1) : text)
 
 // The later lines of a parser's error quote the file, which may hold secrets.
 const firstLine = (error) => error.message.split('\n')[0]
