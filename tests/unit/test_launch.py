@@ -422,6 +422,18 @@ def test_noise_is_no_startup_problem(program, noise):
         assert launch.startup_problem(noise) is None
 
 
+def test_an_awaited_mcp_server_is_a_problem_only_once_the_start_is_overdue(program):
+    stderr = (
+        "dsh-trio: waiting for mcp-slow\ndsh-trio: waiting for mcp-db\n"
+        "[mcp-db] Log in first\ndsh-trio: done waiting for mcp-slow\n"
+    )
+    with prepare(runtime_bin=program) as launch:
+        assert launch.startup_problem(stderr) is None
+        assert launch.startup_problem(f"{stderr}dsh-trio: it did not answer within 9 s") == (
+            "the MCP server 'db' did not answer within 9 s; the server wrote: Log in first"
+        )
+
+
 def test_a_stack_trace_is_reduced_to_its_cause(program):
     trace = "x\n  ^\nError: EACCES sk-12345678\n    at a (file:///snapshot/a.js:1:1)\n\nNode.js v24"
     with prepare(runtime_bin=program, api_key="sk-12345678") as launch:

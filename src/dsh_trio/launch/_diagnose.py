@@ -26,6 +26,9 @@ _FATAL = re.compile(
     re.M,
 )
 _UNCAUGHT = re.compile(r"^\w*Error(?: \[\w+\])?: .+(?=\n +at .*(?:/snapshot/|node:))", re.M)
+# The preload writes the first, and the core appends the second when it gives up on the start.
+_WAIT = re.compile(r"^dsh-trio: (done )?waiting for (mcp-\S+)$", re.M)
+_OVERDUE = re.compile(r"^dsh-trio: it (did not answer within .+)\Z", re.M)
 
 
 def startup_problem(stderr: str) -> str | None:
@@ -40,6 +43,11 @@ def startup_problem(stderr: str) -> str | None:
         return _shorten(next(filter(None, fatal.groups())))
     if "/snapshot/" in stderr and (uncaught := _UNCAUGHT.search(stderr)):
         return _shorten(uncaught[0])
+    if (overdue := _OVERDUE.search(stderr)) and (silent := _awaited_rows(stderr)):
+        return "; ".join(
+            f"the MCP server {row.removeprefix('mcp-')!r} {overdue[1]}{_last_words(row, stderr)}"
+            for row in silent[:_MAX_CAUSES]
+        )
     return None
 
 
@@ -52,6 +60,11 @@ def _failed_rows(stderr: str) -> list[tuple[str, str]]:
             (name, f"it needs the service {services}") for name, services in waiting
         ]
     return _FATAL_ROW.findall(stderr)[:1]
+
+
+def _awaited_rows(stderr: str) -> list[str]:
+    is_done = {row: done for done, row in _WAIT.findall(stderr)}
+    return [row for row, done in is_done.items() if not done]
 
 
 def _last_words(row: str, stderr: str) -> str:

@@ -77,15 +77,18 @@ function exitOnFailedStart() {
 function labelMcpStderr() {
   const processes = require('node:child_process')
   const { spawn } = processes
+  const waits = require('./mcp-waits.cjs')
+  waits.watchFetch()
   processes.spawn = (...args) => {
     const [command, words, options] = args
     const name = options?.env?.DSH_TRIO_MCP_NAME
-    if (!name || options.stdio?.[2] !== 'inherit') return spawn(...args)
+    if (!name) return spawn(...args)
+    if (options.stdio?.[2] !== 'inherit') return waits.watchProcess(name, spawn(...args))
     const child = spawn(command, words, { ...options, stdio: options.stdio.with(2, 'pipe') })
     // Whole lines only, or another server's output could land in the middle of a secret.
     const lines = child.stderr && require('node:readline').createInterface({ input: child.stderr })
     lines?.on('line', (line) => process.stderr.write(`[mcp-${name}] ${line}\n`))
-    return child
+    return waits.watchProcess(name, child)
   }
 }
 

@@ -82,8 +82,11 @@ class Life:
         if isinstance(handshake.error, UnsupportedError | ValueError):
             raise handshake.error
         # A plugin that failed to load is only a warning on stderr.
-        if problem := link.startup_problem() or handshake.error:
-            error = LaunchError(f"the runtime did not start: {problem}", link.stderr)
+        problem = link.startup_problem()
+        if handshake.error is overdue:  # Told so, the launch names what the runtime waits for.
+            problem = problem or link.launch.startup_problem(f"{link.stderr}\ndsh-trio: {overdue}")
+        if cause := problem or handshake.error:
+            error = LaunchError(f"the runtime did not start: {cause}", link.stderr)
             raise error from handshake.error
         check_options(link, options, [name for name in options.named if name not in BASE_CHECKS])
         if link.launch.bridge and (
