@@ -244,6 +244,38 @@ def test_an_error_in_mid_answer_is_no_invalid_request():
     assert verdict(error, failure=failure) is None
 
 
+THOUGHT = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+PARTS = [THOUGHT, {"type": "text", "text": "Fo"}, "ur."]
+WHOLE = {"choices": [{"message": {"content": PARTS}, "finish_reason": "stop"}]}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        chunk(content=PARTS) + chunk("stop") + DONE,
+        chunk(content=[THOUGHT]) + chunk("stop", content="Four.") + DONE,
+        f"data: {json.dumps(WHOLE)}\n\n".encode() + DONE,
+        json.dumps(WHOLE).encode(),
+    ],
+    ids=["parts", "then-a-string", "in-message", "plain-json"],
+)
+def test_content_in_parts_is_healed_into_text_and_reasoning(body):
+    output, ending = heal([body])
+    assert "dropped-content" in ending.repairs
+    assert b'"reasoning_content":"Hm."' in output
+    assert verdict(output, "Four.") is None
+    assert heal([output])[0] == output
+
+
+def test_parts_fail_with_their_cause_and_an_unknown_one_is_never_dropped():
+    body = chunk("stop", content=PARTS) + DONE
+    assert "list of parts" in verdict(body, "[object Object]")
+    body = chunk("stop", content=[*PARTS, {"type": "image_url"}]) + DONE
+    assert "neither text nor reasoning" in verdict(body, "[object Object]")
+    output, ending = heal([body])
+    assert (output, ending.code) == (body, "unknown-part")
+
+
 def test_a_refusal_is_an_error_in_the_models_words():
     body = chunk(refusal="I cannot.") + chunk("stop") + DONE
     assert verdict(body) == 'STOPPED_EARLY: The model sent a refusal: "I cannot."'

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from ._blocks import REMOVE, Block, Place
+from ._parts import split_parts
 from ._reader import NEVER, Reader, is_error, is_error_name
 from ._sse import DONE, data_frame, write_frame
 from ._words import Stop
@@ -31,7 +32,7 @@ class _ToolCall(msgspec.Struct, gc=False):
 
 
 class _Delta(msgspec.Struct, gc=False, omit_defaults=True):
-    content: str | tuple[()] | None = None
+    content: str | list[Any] | None = None
     refusal: str | None = None
     reasoning_content: Any = None
     reasoning: Any = None
@@ -96,10 +97,13 @@ class ChatReader(Reader):
         if choice.message is not None and not self.content:
             delta = self._prefer_message(delta, choice.message)
         if delta is not None:
+            content = delta.content
+            if isinstance(content, list):
+                content = self._read_parts(delta, content)
             if delta.reasoning_content or delta.reasoning or delta.reasoning_text:
                 self.content += 1
                 self.current = _REASONING
-            if text := delta.content or delta.refusal:
+            if text := content or delta.refusal:
                 self.content += 1
                 self.current = _TEXT
                 self.note_text(text)
@@ -127,6 +131,21 @@ class ChatReader(Reader):
             call.index = index
         self.repair("dropped-content").changes[_DELTA] = msgspec.to_builtins(message)
         return message
+
+    def _read_parts(self, delta: _Delta, parts: list[Any]) -> str:
+        """The text of a list of parts. Their reasoning goes into `delta`, where clients read it."""
+        if not parts:
+            return ""
+        self.has_parts = True
+        changes = self.repair("dropped-content").changes
+        if (split := split_parts(parts)) is None:
+            self.note_fault("unknown-part")
+            return ""
+        text, reasoning = split
+        changes[*_DELTA, "content"] = text
+        if reasoning and not delta.reasoning_content:
+            delta.reasoning_content = changes[*_DELTA, "reasoning_content"] = reasoning
+        return text
 
     def _read_trailer(self) -> None:
         # Once content has followed a trailer, this gateway's trailers mean nothing.

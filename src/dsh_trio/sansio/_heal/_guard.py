@@ -20,9 +20,10 @@ REFUSED = "EMPTY_RESPONSE"
 _BAD_IDENTITY = "A tool call's id or index is missing, repeated or mixed up with another's."
 _DROPPED = "The gateway sent content where the runtime does not read it."
 _PLAIN_JSON = "The gateway answered with plain JSON, not a stream:"
+_PARTS = "The gateway sent content as a list of parts, which the runtime cannot read."
 _SYNONYM = "The runtime does not know the stop reason"
 _REFUSAL = "The model's reply was refused."
-HEALABLE = (f"{_REFUSAL} {_BAD_IDENTITY}", f"{_REFUSAL} {_DROPPED}", _PLAIN_JSON, _SYNONYM)
+HEALABLE = (f"{_REFUSAL} {_BAD_IDENTITY}", f"{_REFUSAL} {_DROPPED}", _PLAIN_JSON, _PARTS, _SYNONYM)
 """How the messages start that are about damage of a kind that heal repairs."""
 
 _PASSING_TROUBLE = (
@@ -80,6 +81,9 @@ def judge_reply(reply: Assembled, body: Transcript) -> Finish | None:
         return _not_a_stream(body)
     if wire.is_refusal or (wire.reason is not None and wire.stop is None):
         return _stopped_early(wire)
+    if wire.has_parts:
+        is_unknown = "unknown-part" in wire.faults
+        return _fail("MALFORMED_RESPONSE", REASONS["unknown-part"] if is_unknown else _PARTS)
     if failure is not None:
         return _explain(reply, wire)
 

@@ -53,6 +53,8 @@ class Reader:
         self.unreadable_frames = 0
         self.lost_an_event = False
         self.has_restarted = False
+        self.has_parts = False
+        """Whether content came as a list, where clients expect a string."""
         self.has_text = False
         self.calls: list[Block] = []
         self.open: dict[Block, None] = {}

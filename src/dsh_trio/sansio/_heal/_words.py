@@ -21,6 +21,7 @@ REASONS: dict[str, str] = {
     "cut-arguments": "A tool call's arguments are missing or incomplete.",
     "nameless-call": "A tool call has no name.",
     "mixed-calls": "The stream does not show which arguments belong to which tool call.",
+    "unknown-part": "The content has a part that is neither text nor reasoning.",
     "no-answer": "The reply has no answer text and no tool call.",
     "partial-frame": "A partial or unreadable frame came after the last content.",
     "reset": "The connection broke before the model gave a stop reason.",
