@@ -1,5 +1,6 @@
 """What ordinary gateways and MCP servers need, through the real runtimes."""
 
+import socket
 import ssl
 import subprocess
 import sys
@@ -52,7 +53,8 @@ def paths(monkeypatch):
 )
 async def test_headers_reasoning_and_no_key(api, suffix, path, effort, paths, options, gateway):
     models = [Model("m", reasoning=True)]
-    route = Provider(api, gateway.url + suffix, models=models, headers={"X-Team": "blue-hunter2"})
+    headers = {"X-Team": "blue-hunter2", "User-Agent": "my-app/1.0"}
+    route = Provider(api, gateway.url + suffix, models=models, headers=headers)
     gateway.script = ["ok", HttpError(400, "Unknown team blue-hunter2")]
     async with open_harness(**options, providers={"gw": route}, reasoning_effort="high") as harness:
         await harness.run("hi")
@@ -60,6 +62,8 @@ async def test_headers_reasoning_and_no_key(api, suffix, path, effort, paths, op
             await harness.run("again")
     request = gateway.requests[0]
     assert (paths[0], request.headers["x-team"]) == (path, "blue-hunter2")
+    assert [name for name, value in request.headers.items() if "my-app" in value] == ["user-agent"]
+    assert request.headers["user-agent"] == "my-app/1.0"
     assert not {"authorization", "x-api-key"} & request.headers.keys()
     assert request.body[effort] and request.system
 
@@ -161,6 +165,19 @@ async def test_a_failed_mcp_server_is_quoted(version, options_for):
     ) as caught:
         await run(**options_for(version), mcp_servers=servers)
     assert "all is well" not in str(caught.value)
+
+
+async def test_mcp_servers_that_hang_at_start_are_named(options):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        servers = {
+            "fine": McpServer(sys.executable, ["-c", SLOW_MCP_SERVER]),
+            "db": McpServer("sh", ["-c", "echo A banner; cat >/dev/null"]),
+            "docs": McpServer(url=f"http://127.0.0.1:{deaf.getsockname()[1]}"),
+        }
+        with pytest.raises(LaunchError, match="'db' did not answer within startup_") as caught:
+            await run(**options, mcp_servers=servers, startup_timeout=6)
+    assert "'docs' did not answer" in str(caught.value)
+    assert "fine" not in str(caught.value)
 
 
 async def test_the_parts_of_a_prompt_are_not_run_together(options, gateway):

@@ -16,7 +16,7 @@ from dsh_trio import (
     open_harness,
 )
 from dsh_trio.testing import Call, HttpError, RawStream, Reply, render
-from tests.heal_cases import MESSAGES
+from tests.heal_cases import CHAT, MESSAGES
 from tests.heal_routes import NATIVE, ROUTES, provider_of, route_options, run_all
 from tests.support import subagent, was_told_of_subagent
 
@@ -121,6 +121,21 @@ async def test_every_kind_with_and_without_a_rule(gateway, options, tmp_path, ro
             for name in "open-socket", "at-limit":
                 model.assert_whole(name, outcomes[name])
             assert outcomes["at-limit"].finish_reason == "max-tokens"
+
+
+@pytest.mark.parametrize("version", ["0.2.1rc2", "0.1.5rc1"])
+async def test_content_in_parts_names_the_rule_that_heals_it(gateway, options_for, version):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Count."}]}
+    parts = json.dumps([thought, {"type": "text", "text": "One, "}]).encode()
+    frames = render(Reply(["@", "two."]), CHAT)
+    gateway.script = [RawStream([frame.replace(b'"@"', parts) for frame in frames])] * 2
+    # The older runtime's native route speaks this dialect too, through another adapter.
+    providers = {"gw": gateway.provider(CHAT)} if version == "0.2.1rc2" else None
+    async with open_harness(**options_for(version), providers=providers) as harness:
+        with pytest.raises(TurnError, match=r"MALFORMED_RESPONSE.*list of parts") as raised:
+            await harness.run("Count.")
+        harness.set_heal_rules([raised.value.suggested_rule])
+        assert (await harness.run("Count.")).final_response == ANSWER
 
 
 async def test_keep_alives_end_at_the_stall_timeout(gateway, options, tmp_path):

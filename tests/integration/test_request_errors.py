@@ -101,7 +101,8 @@ async def test_an_unknown_host(start, tmp_path):
         await fails_at_once(harness, "UNKNOWN_HOST", "http://gateway.invalid/", "unknown")
 
 
-async def test_an_untrusted_certificate_and_a_server_without_tls(start, nursery, tmp_path):
+@pytest.fixture
+async def context(tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     await trio.run_process(
@@ -109,6 +110,31 @@ async def test_an_untrusted_certificate_and_a_server_without_tls(start, nursery,
     )
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
+    return context
+
+
+async def test_plain_http_to_a_tls_port(start, nursery, context):
+    url = f"http://{await Server(http(400)).start(nursery, context)}"
+    routes = {api: Provider(api, url, models=["m"]) for api in ROUTES[1:]}
+    async with start(url, providers=routes, provider="deepseek-official") as harness:
+        for provider in "deepseek-official", *routes:
+            session = harness.session(provider=provider, model="m")
+            await fails_at_once(session, "BAD_ADDRESS", url, "Try https://")
+
+
+async def test_a_gateway_that_hangs_up_while_it_starts_is_retried(start, gateway):
+    def hang_up_once(*_):
+        gateway._server._handle = gateway._handle
+        raise ConnectionAbortedError
+
+    gateway._server._handle = hang_up_once
+    gateway.script = ["Up."]
+    async with start(gateway.url) as harness:
+        result = await harness.run("Go.")
+    assert (result.final_response, retries(result)) == ("Up.", 1)
+
+
+async def test_an_untrusted_certificate_and_a_server_without_tls(start, nursery, context):
     server = Server(http(400))
     url = f"https://{await server.start(nursery, context)}"
     async with start(url, "anthropic-messages") as harness:

@@ -217,3 +217,21 @@ async def test_dense_history_does_not_make_a_plain_prompt_too_long(start):
             await session.run("\u6f22" * 3400)
         assert (await session.run(words(3000))).final_response == "Fine."
     assert server.summarised
+
+
+async def test_the_thinking_budget_is_one_that_anthropic_accepts(options, gateway):
+    gateway.script = lambda request: "Fine."
+    model = Model("small", context_window=8192, reasoning=True)
+    options["providers"] = {"local": gateway.provider("anthropic-messages", [model])}
+    async with dsh_trio.open_harness(**options, profile="sdk-minimal") as harness:
+        for tokens, effort, limit, budget in [
+            (10, "low", None, 2048),
+            (10, "minimal", 500, 1024),
+            (5500, "high", None, 1024),
+            (6700, "high", None, None),
+        ]:
+            await harness.session(reasoning_effort=effort, max_tokens=limit).run(words(tokens))
+            body = gateway.requests[-1].body
+            assert body["thinking"].get("budget_tokens") == budget
+            assert body["thinking"]["type"] == ("enabled" if budget else "disabled")
+            assert (budget or 0) < body["max_tokens"] < 8192 - tokens

@@ -212,3 +212,21 @@ def test_retry_after_is_passed_on_and_named(header, wait):
     verdict = refuse(RequestPolicy(), 429, "Slow down.", retryAfter=header)
     assert verdict.get("waitMs") == wait
     assert (f"a wait of {header} s" in verdict["message"]) == bool(wait)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "<title>400 The plain HTTP request was sent to HTTPS port</title>",
+        "Client sent an HTTP request to an HTTPS server.",
+        "<title>400 Bad Request</title>You're speaking plain HTTP to an SSL-enabled server port.",
+        "This combination of host and port requires TLS.",
+    ],
+)
+@pytest.mark.parametrize(
+    ("scheme", "code"), [("http", "BAD_ADDRESS"), ("https", "INVALID_REQUEST")]
+)
+def test_a_server_that_asks_for_tls_is_a_bad_address(body, scheme, code):
+    verdict = ask(RequestPolicy(), "failed", url=f"{scheme}://gateway.test", status=400, body=body)
+    assert verdict["code"] == code
+    assert ("Try https://" in verdict["message"]) == (scheme == "http")

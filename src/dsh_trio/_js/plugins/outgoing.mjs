@@ -1,13 +1,20 @@
 // The last word on each model request. It is installed before the bridge, so it lies beneath it.
 
+import { noticeTlsPorts } from './scheme.mjs'
+import { withValidThinking } from './thinking.mjs'
+
+/** The runtime overwrites a route's own User-Agent, so that comes here under this name. */
+export const OWN_USER_AGENT = 'x-dsh-trio-user-agent'
+
 const MODEL_REQUEST = /\/(chat\/completions|responses)$/
 const MODEL_PATH = /\/(chat\/completions|responses|messages)(\?|$)/
+const MESSAGES_PATH = /\/messages(\?|$)/
 const MAX_REDIRECTS = 5
 const LASTING_USER_ID = 'x-deepseek-harness-user-id'
 const KEY_HEADERS = ['authorization', 'x-api-key']
 
 export function adjustRequests({ noKey, alternatives, nativeHost }) {
-  const send = withinOrigin(globalThis.fetch)
+  const send = withinOrigin(noticeTlsPorts(globalThis.fetch, isForModel))
   const candidates = new Map(alternatives.map((pair) => [pair[0], pair]))
 
   globalThis.fetch = (input, init) => {
@@ -19,6 +26,12 @@ export function adjustRequests({ noKey, alternatives, nativeHost }) {
     for (const name of KEY_HEADERS) {
       if (request.headers.get(name)?.endsWith(noKey)) request.headers.delete(name)
     }
+    if (request.headers.has(OWN_USER_AGENT)) {
+      request.headers.set('user-agent', request.headers.get(OWN_USER_AGENT))
+      request.headers.delete(OWN_USER_AGENT)
+    }
+    if (isForModel(url, init) && MESSAGES_PATH.test(url))
+      request.body = withValidThinking(init.body)
     const endpoint = MODEL_REQUEST.exec(url)?.[0]
     const base = endpoint && url.slice(0, -endpoint.length)
     if (!candidates.has(base) || typeof init.body !== 'string') return send(input, request)
@@ -26,11 +39,13 @@ export function adjustRequests({ noKey, alternatives, nativeHost }) {
   }
 }
 
+const isForModel = (input, init) => MODEL_PATH.test(input) && typeof init?.body === 'string'
+
 /** Node would follow a redirect anywhere, with `x-api-key`, our other headers and the history. */
 function withinOrigin(fetch) {
   return async (input, init) => {
-    const isForModel = MODEL_PATH.test(input) && typeof init?.body === 'string'
-    if (!isForModel || (init.redirect ?? 'follow') !== 'follow') return fetch(input, init)
+    if (!isForModel(input, init) || (init.redirect ?? 'follow') !== 'follow')
+      return fetch(input, init)
     for (let url = new URL(input), hops = 0; ; hops++) {
       const response = await fetch(url, { ...init, redirect: 'manual' })
       const moved = [307, 308].includes(response.status) && response.headers.get('location')

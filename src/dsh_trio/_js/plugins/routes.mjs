@@ -1,6 +1,8 @@
-// Gives each route the address, key and timers that were asked for. This is done on the adapters,
-// because a patch would replace all else that the user has configured for them.
+// Gives each route the address, key, headers and timers that were asked for. This is done on the
+// adapters, because a patch would replace all else that the user has configured for them.
 
+import { refuseDeltasThatAreNotText } from './deltas.mjs'
+import { OWN_USER_AGENT } from './outgoing.mjs'
 import { plain, wrap } from './services.mjs'
 
 const STOCK_IDLE_MS = 300_000
@@ -17,19 +19,25 @@ export function holdRoutes(ctx, { nativeProvider, native, keys, idleMs, idleWasA
     streamIdleTimeoutMs: timer(options.streamIdleTimeoutMs),
   }))
 
-  const withTimers = ([name, profile]) => {
-    const streamIdleTimeoutMs = timer(profile.streamIdleTimeoutMs)
-    return [name, { ...profile, streamIdleTimeoutMs, timeoutMs: timer(profile.timeoutMs) }]
-  }
+  const asAsked = ([name, profile]) => [
+    name,
+    {
+      ...profile,
+      headers: profile.headers && keepingUserAgent(profile.headers),
+      streamIdleTimeoutMs: timer(profile.streamIdleTimeoutMs),
+      timeoutMs: timer(profile.timeoutMs),
+    },
+  ]
   for (const each of new Set(
     ctx
       .get('llm')
       .listProviders()
       .map(({ id }) => sourceOf(ctx, id)),
   )) {
-    amend(each, 'profiles', (profiles) => new Map([...profiles].map(withTimers)))
+    amend(each, 'profiles', (profiles) => new Map([...profiles].map(asAsked)))
   }
   takeKeysFromEnvironment(plain(ctx, 'credentials'), keys)
+  refuseDeltasThatAreNotText(ctx)
 }
 
 /** Where a provider's requests go, or null if its adapter does not tell. */
@@ -74,6 +82,11 @@ function amend(source, name, change) {
     if (!changed.has(settings)) changed.set(settings, change(settings))
     return changed.get(settings)
   }
+}
+
+function keepingUserAgent(headers) {
+  const own = Object.entries(headers).find(([name]) => name.toLowerCase() === 'user-agent')
+  return own ? { ...headers, [OWN_USER_AGENT]: own[1] } : headers
 }
 
 /** A key that is saved in the home under the same name would win. */

@@ -12,6 +12,9 @@ from ._overflow import is_overflow
 
 OVERFLOW = "CONTEXT_WINDOW_EXCEEDED"
 _MAY_QUOTE_THE_MODEL = ("EMPTY_RESPONSE", "MALFORMED_RESPONSE", "STOPPED_EARLY")
+_TRY_HTTPS = "Try https:// in place of http://"
+# How nginx, Go, Apache and Tomcat refuse plain HTTP on a TLS port.
+_WANTS_TLS = r"HTTP request (was sent )?to (an )?HTTPS|speaking plain HTTP|port requires TLS"
 
 
 class Cause(Struct):
@@ -104,6 +107,7 @@ _CONNECTION_FAILURES = (
         "the server does not speak TLS",
         "Try http:// in place of https://",
     ),
+    _Kind("TLS_PORT", "BAD_ADDRESS", "the port expects TLS", _TRY_HTTPS),
     _Kind(
         "ERR_SSL_.*(HANDSHAKE_FAILURE|PROTOCOL|UNRECOGNIZED_NAME|CERTIFICATE_REQUIRED)",
         "BAD_ADDRESS",
@@ -188,8 +192,8 @@ def _http_failure(failure: Failure, status: int) -> Verdict:
     message = f"{failure.url} answered HTTP {status}"
     if words := excerpt(words_of(failure.body)):
         message += f": {words}"
-    if code in _CURES:
-        message = f"{message.rstrip('.')}. {_CURES[code]}"
+    if cure := _TRY_HTTPS if _wants_tls(failure) else _CURES.get(code):
+        message = f"{message.rstrip('.')}. {cure}"
     if not re.fullmatch(r"[1-9][0-9]{0,8}", failure.retry_after):
         return Verdict(code, message)
     seconds = int(failure.retry_after)
@@ -198,7 +202,7 @@ def _http_failure(failure: Failure, status: int) -> Verdict:
 
 def _http_code(failure: Failure, status: int) -> str:
     """The status comes first: the runtime would take "401 tokens" in the text for one."""
-    if status < 400:
+    if status < 400 or _wants_tls(failure):
         return "BAD_ADDRESS"
     for code, words in _BY_WORDS.items():
         if (status < 500 or code == "QUOTA") and re.search(words, failure.text, re.IGNORECASE):
@@ -214,3 +218,9 @@ def _http_code(failure: Failure, status: int) -> str:
     if status >= 500:
         return "SERVER"
     return "RATE_LIMIT" if re.search("rate.?limit", failure.text, re.I) else "INVALID_REQUEST"
+
+
+def _wants_tls(failure: Failure) -> bool:
+    """Under an https:// address, such words are about a proxy's own upstream."""
+    is_plain = failure.url.startswith("http://") and failure.status == 400
+    return is_plain and bool(re.search(_WANTS_TLS, failure.text))
