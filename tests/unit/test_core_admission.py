@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dsh_trio import ArgumentError, Budget, LaunchError, Subagent, UnsupportedError
-from dsh_trio.launch._secrets import redact
+from dsh_trio.launch._secrets import redact, spellings_of
 from dsh_trio.sansio import Notice, RunSpec
 from tests import core_wire as wire
 from tests.core_wire import Launched, Wire
@@ -143,7 +143,7 @@ def test_a_release_that_we_have_not_tested_gets_a_warning(release, warnings):
 
 def seen(type, secret=KEY, **data):
     launch = launched()
-    launch.redact = lambda text: redact(text, [secret])
+    launch.redact = lambda text: redact(text, spellings_of([secret]))
     runtime = Wire(launched=launch)
     runtime.feed(wire.event("s", type, **data))
     return runtime.engine.dispatcher.router.unmatched.take()
@@ -169,7 +169,7 @@ def test_a_secret_is_found_wherever_a_read_ends():
     failure = wire.event("s", "vendor/new", error=KEY)
     stream = harmless * 3 + b"stray text" + failure + harmless * 3
     launch = launched()
-    launch.redact = lambda text: redact(text, [KEY])
+    launch.redact = lambda text: redact(text, spellings_of([KEY]))
     runtime = Wire(launched=launch)
     for cut in range(len(stream)):
         runtime.feed(stream[:cut])

@@ -292,7 +292,7 @@ def test_shortcuts_are_only_for_pinned_releases(version, shortcuts, taken, insta
     install_wheel(CURRENT_NAME, version)
     assert bool(disabled_rows(shortcuts=shortcuts, telemetry=True)) == taken
     with prepare(shortcuts=shortcuts) as launch:
-        assert ("bootCache" in launch.env["DSH_TRIO_PRELOAD"]) == taken
+        assert ("shortcuts" in launch.env["DSH_TRIO_PRELOAD"]) == taken
         assert our_patch(launch)[-1]["insert"][0]["config"]["shortcuts"] == taken
 
 

@@ -29,7 +29,7 @@ from ._profile import Profile
 from ._releases import SHA256
 from ._resolve import Runtime, environment, find_runtime, pinned_release
 from ._sandbox import find_bwrap, missing_backend
-from ._secrets import redact, secrets_of
+from ._secrets import redact, secrets_of, spellings_of
 from ._spare import Spared, spared_by
 
 
@@ -94,18 +94,20 @@ class Launch:
         self._scratch = scratch
         self._release = pinned_release(runtime)
         self._shortcuts = options.get("shortcuts") is not False and self._release is not None
+        self._is_stock = False
         self._preload: dict[str, Any] = {"ownDotenv": bool(options.get("runtime_cwd"))}
         apply_options(env, options, self.home, self.initialize["cwd"])
         if env.get("DEEPSEEK_BASE_URL") and self.initialize["provider"] == DEFAULT_PROVIDER:
             _checks.base_url("DEEPSEEK_BASE_URL", env["DEEPSEEK_BASE_URL"])
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._secrets = secrets_of(options, env) | set(saved_keys(self.home).values())
+        self._secrets = spellings_of({*secrets_of(options, env), *saved_keys(self.home).values()})
         if runtime.generation == "classic":
             self._configure_classic()
         else:
             self._configure_profile()
         if self.bridge and self._shortcuts and (cache := private_cache("boot")):
-            self._preload["bootCache"] = str(cache)
+            facts = {"cache": str(cache), "release": self._release, "isStock": self._is_stock}
+            self._preload["shortcuts"] = facts
         add_preload(env, self._preload, scratch)
 
     def __repr__(self) -> str:
@@ -174,6 +176,7 @@ class Launch:
         if not options.get("telemetry"):
             changes += _rows.disable(_rows.TELEMETRY_ROWS)
         is_extended = bool(theirs) or len(self.argv) > 1
+        self._is_stock = not is_extended and profile.can_spare(_rows.IDLE_ROWS)
         if self._shortcuts and not options.get("launch_args"):
             changes += profile.shortcuts(
                 is_extended=is_extended,

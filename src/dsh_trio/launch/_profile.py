@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 from . import _rows
@@ -48,7 +49,7 @@ class Profile:
             rows.append(_rows.QUICK_SHELL_EXIT)
         return rows
 
-    def can_spare(self, rows: list[str]) -> bool:
+    def can_spare(self, rows: Iterable[str]) -> bool:
         """Whether it is the stock `sdk`, and the home neither names `rows` nor adds a plugin."""
         if (self._home / "settings.yaml").exists():
             return False  # The `settings` row has yet to import it.

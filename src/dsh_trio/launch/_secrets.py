@@ -31,15 +31,20 @@ def secrets_of(options: LaunchOptions, env: Mapping[str, str]) -> set[str]:
     return (known - {""}) | {value for value in guessed if len(value) >= _SHORTEST_GUESS}
 
 
-def redact(text: str, secrets: Iterable[str]) -> str:
+def spellings_of(secrets: Iterable[str]) -> list[str]:
+    """As they are, in JSON and in a URL. The longest come first, as one may hold another."""
     forms = {form for each in secrets for form in (each, json.dumps(each)[1:-1], _quoted(each))}
-    present = sorted((form for form in forms if form in text), key=len, reverse=True)
+    return sorted(forms, key=len, reverse=True)
+
+
+def redact(text: str, spellings: Iterable[str]) -> str:
     # A key as short as "k" is a placeholder, and is replaced only where it stands alone.
     patterns = [
         re.escape(form)
         if len(form) >= _SHORTEST_GUESS
         else rf"(?<![\w-]){re.escape(form)}(?![\w-])"
-        for form in present
+        for form in spellings
+        if form in text
     ]
     return re.sub("|".join(patterns), "[redacted]", text) if patterns else text
 

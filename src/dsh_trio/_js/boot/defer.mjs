@@ -1,34 +1,36 @@
-// Loads four large libraries at their first use: 250 of the 650 files that a start reads.
-// Only in a release where we have read how they are used: called, and never at start.
+// Loads six large libraries at their first use. They are over half of a start's files.
 
-const fs = process.getBuiltinModule('node:fs')
+import { forEach } from './amend.mjs'
+
 const Module = process.getBuiltinModule('node:module')
 
-const RELEASE = '0.2.1-rc.2'
-const FIRST_PARTY = /^file:\/\/(\/snapshot\/.*\/@deepseek-ai\/dsh-[\w-]+)\/lib\/[\w-]+\.js$/
-const IMPORT = /\nimport (\{[\w, ]+\}) from ("(?:execa|yaml|diff)");/g
-const DEFERRED = '\nconst $1 = globalThis[Symbol.for("dsh-trio.defer")]($2, import.meta.url);'
+// These describe their stored state with zod, and check it only when they read it from a cache.
+const ZOD_USERS = `agent-loop chunked-list goal llm-retry permission-presets plan-mode sandbox-policy
+  session-title subagent time-context token-meter tool-subagent tool-todo user-questions
+  working-directory`
+const ZOD_BUILDERS = new Set(
+  `array boolean custom discriminatedUnion enum lazy literal null number object record string union
+  extend int loose max min nonnegative nullable omit optional positive readonly refine strict
+  superRefine transform`.split(/\s+/),
+)
+const BUILD = Symbol('build')
 
-export function deferLibraries(load) {
-  let applies
-  return (url, context, next) => {
-    const loaded = load(url, context, next)
-    const folder = FIRST_PARTY.exec(url)?.[1]
-    if (!folder || typeof loaded.source !== 'string') return loaded
-    applies ??= install(folder)
-    return applies ? { ...loaded, source: loaded.source.replace(IMPORT, DEFERRED) } : loaded
-  }
-}
+export const DEFERRED = [
+  forEach('app-boot', { imports: { semver: deferredImport } }),
+  forEach('plugin-manager', { imports: { execa: deferredImport } }),
+  forEach('tool-fs', { imports: { diff: deferredImport } }),
+  forEach(
+    `config-editor credentials-local plugin-manager sandbox-windows-acl settings skill-filesystem
+    skill-office`,
+    { imports: { yaml: deferredImport } },
+  ),
+  forEach(ZOD_USERS, {
+    imports: { zod: (name, parent) => ({ z: recipe(() => Module.createRequire(parent)(name).z) }) },
+  }),
+]
 
-function install(folder) {
-  const manifest = `${folder}/package.json`
-  if (!fs.existsSync(manifest)) return false
-  if (JSON.parse(fs.readFileSync(manifest, 'utf8')).version !== RELEASE) return false
-
-  globalThis[Symbol.for('dsh-trio.defer')] = (name, parent) =>
-    deferred(() => Module.createRequire(parent)(name))
-
-  // The HTML parser behind web_fetch is required by a CommonJS library.
+/** The HTML parser behind web_fetch is required by a CommonJS library. */
+export function deferHtmlParser() {
   const require = Module._load
   Module._load = function (name, parent, ...rest) {
     const now = () => require.call(this, name, parent, ...rest)
@@ -36,10 +38,14 @@ function install(folder) {
       name === '@mixmark-io/domino' && /^\/snapshot\/.*\/turndown\//.test(parent?.filename)
     return wait ? deferred(now) : now()
   }
-  return true
 }
 
-// Stands in for a library whose exports are functions and classes.
+function deferredImport(name, parent) {
+  const library = deferred(() => Module.createRequire(parent)(name))
+  return new Proxy({}, { get: (_, key) => (key === 'default' ? library : library[key]) })
+}
+
+/** Stands in for a library whose exports are functions and classes. */
 function deferred(load) {
   let library
   function real(name) {
@@ -54,4 +60,32 @@ function deferred(load) {
       get: (_, key) => real(name)[key],
     })
   return new Proxy({}, { get: standIn })
+}
+
+/** Stands in for zod or a schema. It notes how schemas are built, and builds one when it is used. */
+function recipe(build) {
+  let real
+  const built = () => {
+    real ??= build()
+    return real
+  }
+  const get = (_, key) => {
+    if (key === BUILD) return built
+    if (key === 'shape') return shapeOf(built)
+    if (!ZOD_BUILDERS.has(key)) return built()[key]
+    return (...args) => recipe(() => built()[key](...withSchemas(args)))
+  }
+  return new Proxy({}, { get })
+}
+
+function shapeOf(built) {
+  return new Proxy({}, { get: (_, field) => recipe(() => built().shape[field]) })
+}
+
+/** `value` with the real schemas in place of their recipes. */
+function withSchemas(value) {
+  if (value?.[BUILD]) return value[BUILD]()
+  if (Array.isArray(value)) return value.map(withSchemas)
+  if (value?.constructor !== Object) return value
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, withSchemas(item)]))
 }

@@ -3,18 +3,26 @@
 // Built-in modules are never imported here: that would freeze their named exports before the
 // packer has replaced some of them.
 
+import { QUICK_MISSES } from './absent.mjs'
 import { loadAddonAlone } from './addon.mjs'
+import { amendModules } from './amend.mjs'
 import { compressSmallInputsAtOnce } from './compress.mjs'
-import { deferLibraries } from './defer.mjs'
+import { DEFERRED, deferHtmlParser } from './defer.mjs'
 import { rememberManifest } from './manifest.mjs'
 import { readMetadataAtOnce } from './metadata.mjs'
-import { openMemory, rememberPackageScan, rememberResolutions } from './resolve.mjs'
+import { REUSED_PROXIES } from './proxies.mjs'
+import { openMemory, rememberResolutions } from './resolve.mjs'
+import { QUICK_SAVES } from './saves.mjs'
+import { rememberedStart, STOCK_START } from './start.mjs'
+import { PLAIN_VALUES } from './values.mjs'
 
 const Module = process.getBuiltinModule('node:module')
 
-export function speedUp(cache, replaceFile) {
-  // Unlike NODE_COMPILE_CACHE, this call does not reach child processes.
-  Module.enableCompileCache?.(`${cache}/compiled`)
+// Its modules are amended, as we have read each function that is replaced, and all its callers.
+const KNOWN_RELEASE = '0.2.1rc2'
+
+/** `isStock` says that the profile has no plugins but the runtime's and ours. */
+export function speedUp({ cache, release, isStock }, replaceFile) {
   loadAddonAlone(cache, replaceFile)
   compressSmallInputsAtOnce()
   readMetadataAtOnce()
@@ -30,7 +38,13 @@ export function speedUp(cache, replaceFile) {
     if (hooks.resolve?.name !== 'vfsResolveHook' || !hooks.load) return register(hooks)
     return register({
       resolve: rememberResolutions(hooks.resolve, known),
-      load: rememberPackageScan(deferLibraries(hooks.load), known),
+      load: release === KNOWN_RELEASE ? amended(hooks.load, known, isStock) : hooks.load,
     })
   }
+}
+
+function amended(load, known, isStock) {
+  deferHtmlParser()
+  const start = [...DEFERRED, rememberedStart(known), isStock ? STOCK_START : {}]
+  return amendModules(load, [...start, ...PLAIN_VALUES, REUSED_PROXIES, QUICK_SAVES, QUICK_MISSES])
 }

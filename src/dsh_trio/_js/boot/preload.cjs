@@ -5,7 +5,7 @@ const path = require('node:path')
 
 const { DSH_TRIO_PRELOAD, DSH_HOME } = process.env
 if (DSH_TRIO_PRELOAD) {
-  const { restore, patch, bootCache, ownDotenv } = JSON.parse(DSH_TRIO_PRELOAD)
+  const { restore, patch, shortcuts, ownDotenv } = JSON.parse(DSH_TRIO_PRELOAD)
 
   // The agent's commands and our worker threads get the user's settings, not ours.
   delete process.env.DSH_TRIO_PRELOAD
@@ -19,8 +19,10 @@ if (DSH_TRIO_PRELOAD) {
   if (patch) addPatch(patch)
   if (process.env.DSH_TRIO_MCP_0) labelMcpStderr()
   exitOnFailedStart()
-  if (bootCache && process.getBuiltinModule?.('node:sea').isSea()) {
-    require('./index.mjs').speedUp(bootCache, replaceFile)
+  if (shortcuts && process.getBuiltinModule?.('node:sea').isSea()) {
+    // Unlike NODE_COMPILE_CACHE, this call does not reach child processes.
+    require('node:module').enableCompileCache?.(`${shortcuts.cache}/compiled`)
+    require('./index.mjs').speedUp(shortcuts, replaceFile)
   }
 }
 

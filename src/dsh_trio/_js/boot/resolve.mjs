@@ -1,12 +1,9 @@
-// The packer resolves each import by walking its virtual file system and parsing manifests, and
-// the runtime walks all its own dependencies at each start. Within the executable the answers
-// depend on nothing else, so they are kept on disk.
+// The packer resolves each import by walking its virtual file system and parsing manifests. Within
+// the executable the answers depend on nothing else, so they are kept on disk.
 
 const fs = process.getBuiltinModule('node:fs')
 
 const PACKED = '/snapshot/'
-const SCAN = 'collectInstallationScopePackages'
-const SCAN_RESULT = 'declarers,packageDirs,packageNames,versions'
 
 /** What earlier starts of this executable have learnt. Additions are saved at exit. */
 export function openMemory(cache, replaceFile) {
@@ -40,31 +37,6 @@ export function rememberResolutions(resolve, known) {
     })
     if (!delegated) known.set(key, [result.url, result.format])
     return result
-  }
-}
-
-export function rememberPackageScan(load, known) {
-  globalThis[Symbol.for('dsh-trio.scan')] = (scan) => (anchor, skipped) => {
-    const key = `${SCAN} ${anchor} ${[...skipped]}`
-    if (known.has(key)) {
-      const [packageDirs, declarers, versions] = known.get(key).map((pairs) => new Map(pairs))
-      return { packageNames: new Set(packageDirs.keys()), packageDirs, declarers, versions }
-    }
-    const found = scan(anchor, skipped)
-    if (String(Object.keys(found).sort()) === SCAN_RESULT) {
-      const maps = [found.packageDirs, found.declarers, found.versions].map((map) => [...map])
-      const isPacked = maps[0].every(([, folder]) => folder.startsWith(PACKED))
-      if (isPacked && maps[2].every(([, version]) => version)) known.set(key, maps)
-    }
-    return found
-  }
-  return (url, context, next) => {
-    const loaded = load(url, context, next)
-    const applies =
-      url.endsWith('/dsh-app-boot/lib/index.js') &&
-      loaded.source?.includes?.(`\nfunction ${SCAN}(installAnchor, skippedBundles) {`)
-    const wrap = `\n;${SCAN} = globalThis[Symbol.for('dsh-trio.scan')](${SCAN})`
-    return applies ? { ...loaded, source: loaded.source + wrap } : loaded
   }
 }
 

@@ -33,7 +33,10 @@ export class Runs {
     })
     // A stopped child or job wakes its parent, which would ask the model again.
     ctx.on('agent/status', ({ agent, status }) => {
-      if (status === 'running' && turns.of(agent).root.stopping) agent.cancel(BY_USER)
+      const member = turns.of(agent)
+      if (status === 'running' && member.root.stopping) agent.cancel(BY_USER)
+      // The run is likely to end now. Its own save then finds this one done, or fails as it did.
+      if (status === 'idle' && member.hold) sessions.save(agent).catch(() => {})
     })
   }
 
