@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -11,14 +11,12 @@ import msgspec
 from ..._errors import ProtocolError
 from .._agenda import Chore, Steps, Task
 from .._events import Notification, Usage, local_event, payloads, read_data
-from .._heal import HealRule, HealService
+from .._heal import HealService, Rules
 from .._requests import RequestPolicy
 from .._wire import Request, RequestId, State
 from ._calls import serve_call
 from ._forest import Forest
 from ._mandate import Call, Dropped, Mandate
-
-HealRules = Sequence[HealRule] | Callable[[], Sequence[HealRule]]
 
 
 class Abort(payloads.Payload):
@@ -26,7 +24,7 @@ class Abort(payloads.Payload):
 
 
 class BridgeListener:
-    def __init__(self, forest: Forest, heal_rules: Callable[[], HealRules]) -> None:
+    def __init__(self, forest: Forest, heal_rules: Callable[[], Rules]) -> None:
         self._forest = forest
         self._link = forest.link
         self._heal_rules = heal_rules

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from hashlib import sha256
 
 from ..._errors import ToolError
 from .._agenda import Steps
@@ -20,6 +19,8 @@ from ._supervisor import Supervisor
 def delegate(
     supervisor: Supervisor, run_ids: Iterator[int], parent: Mandate, call: Call, prompt: str
 ) -> Steps[str]:
+    from hashlib import sha256
+
     agenda, options = parent.agenda, parent.options.for_subagent(call.name)
     # The core has no randomness, but no two calls share all of these.
     seed = f"{call.session_id}\0{call.call_id}\0{call.token}\0{agenda.now}"

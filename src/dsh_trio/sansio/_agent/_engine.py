@@ -11,11 +11,10 @@ from ... import _checks as check
 from ..._options import AgentOptions
 from .._agenda import Agenda, Machine, Pending, Steps, Task
 from .._events import Event
-from .._heal import HealService
+from .._heal import Rules, checked_rules
 from .._wire import REQUEST_TIMEOUT, Dispatcher
 from . import _sessions
 from ._admission import require
-from ._bridge import HealRules
 from ._delegation import delegate
 from ._life import Life
 from ._link import Launched, Link, Timeouts
@@ -43,7 +42,7 @@ class Engine(Machine):
     def __init__(
         self,
         *,
-        heal: HealRules = (),
+        heal: Rules = (),
         startup_timeout: float | None = None,
         request_timeout: float | None = None,
         shutdown_grace: float | None = None,
@@ -110,9 +109,9 @@ class Engine(Machine):
         """Fail all runs, and have the runtime save and exit. Keep driving until this is done."""
         return Task(self.agenda, self._supervisor.close())
 
-    def set_heal_rules(self, rules: HealRules) -> None:
+    def set_heal_rules(self, rules: Rules) -> None:
         """Replace the rules from the next model request on."""
-        self._heal_rules = HealService(rules).rules
+        self._heal_rules = checked_rules(rules)
 
     def run(self, spec: RunSpec) -> Run:
         """Queue a run behind the session's others."""

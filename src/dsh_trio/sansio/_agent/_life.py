@@ -15,16 +15,16 @@ from ..._errors import (
 )
 from ..._options import BASE_CHECKS
 from .._agenda import Chore, Pending, Steps, Task
+from .._heal import Rules
 from .._wire import is_unknown_method
 from ._admission import check_options, require
-from ._bridge import BridgeListener, HealRules
 from ._forest import Forest
 from ._link import Hello, Launched, Link
 from ._orders import Notice, StartRuntime, StopRuntime
 
 
 class Life:
-    def __init__(self, link: Link, heal_rules: Callable[[], HealRules]) -> None:
+    def __init__(self, link: Link, heal_rules: Callable[[], Rules]) -> None:
         agenda = link.agenda
         self.link = link
         self.forest = Forest(link)
@@ -73,6 +73,8 @@ class Life:
         options, limit = link.defaults.options, link.timeouts.startup
         link.agenda.events.append(StartRuntime())
         yield from self.launched
+        from ._bridge import BridgeListener  # The guard loads while the runtime does.
+
         Chore(link.agenda, BridgeListener(self.forest, self._heal_rules).listen())
         handshake = Task(link.agenda, self._shake_hands(), public=False)
         overdue = LaunchError(f"it did not answer within startup_timeout ({limit:g} s)")

@@ -14,7 +14,6 @@ from .._json import Frame
 from .._wire import is_whole_address, reread
 
 T = TypeVar("T")
-_HEAD_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -84,15 +83,19 @@ def _decode(frames: list[Frame], is_wanted: Callable[[Notification], bool]) -> l
     kinds: dict[bytes, Any] = {}
     events, name_tool = [], ToolNames().add_to
     for frame in frames:
-        head = frame[:_HEAD_BYTES].partition(b',"seq":')[0] if type(frame) is bytes else b""
+        head = frame.partition(b',"seq":')[0] if type(frame) is bytes else b""
         if (kind := kinds.get(head)) is None:
             found = reread(frame)
             origin: Any = {"session_id": found.session_id, "type": found.type}
-            kind = reader_of(found.type) if is_wanted(found) else None, origin
+            kind = (
+                reader_of(found.type) if is_wanted(found) else None,
+                origin,
+                "tool/" in found.type,
+            )
             if is_whole_address(head):
                 kinds[head] = kind
-        read, origin = kind
+        read, origin, is_of_tool = kind
         if read:
             origin["frame"] = frame
-            events.append(name_tool(read(origin)))
+            events.append(name_tool(read(origin)) if is_of_tool else read(origin))
     return events

@@ -22,10 +22,8 @@ _NAMES = re.compile(rb"type|kind|code|method|role|status|stopReason|target|id|\w
 
 def without_secrets(redact: Callable[[str], str], notification: Notification) -> Notification:
     frame = notification.frame
-    if not ((b"rror" in frame or b"ail" in frame) and _FAILURE.search(frame)):
-        return notification
     whole = frame.decode(errors="replace")
-    if redact(whole) == whole:
+    if redact(whole) == whole or not _FAILURE.search(frame):
         return notification
 
     def clean(string: re.Match[bytes]) -> bytes:

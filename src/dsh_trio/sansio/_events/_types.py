@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from msgspec import Struct
 
 from ..._errors import ProtocolError
-from .._heal import is_healable
+from .. import _heal
 from .._json import Frame, loads
 
 
@@ -141,7 +141,7 @@ class AttemptDiscarded(Event, frozen=True):
     @property
     def healable(self) -> bool:
         """Whether the reply had damage of a kind that a heal rule repairs."""
-        return is_healable(self.code or "", self.message or "")
+        return _heal.is_healable(self.code or "", self.message or "")
 
 
 class Retry(Event, frozen=True):

@@ -3,7 +3,7 @@
 import re
 import reprlib
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, cast
@@ -62,6 +62,21 @@ class HealRule:
             and fits(provider, self.provider)
             and any(fits(model, pattern) for pattern in model_patterns(self))
         )
+
+
+Rules = Sequence[HealRule] | Callable[[], Sequence[HealRule]]
+
+
+def checked_rules(rules: Rules) -> Rules:
+    if callable(rules):
+        return rules
+    if isinstance(rules, HealRule | str):
+        raise TypeError(f"heal rules must be a list of HealRule, not {rules!r}")
+    rules = tuple(rules)
+    for rule in rules:
+        if not isinstance(rule, HealRule):
+            raise TypeError(f"each heal rule must be a HealRule, not {rule!r}")
+    return rules
 
 
 def trust_for(rules: Iterable[HealRule], provider: str, model: str) -> Trust | None:

@@ -2,7 +2,6 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +10,10 @@ import msgspec
 from ._guard import UNEXPLAINED, Assembled, Failure, judge_reply
 from ._healer import STALL_GRACE, Ending, Healer
 from ._report import HealReport, lacks_terminator
-from ._rules import HealRule, rule_for, trust_for
+from ._rules import Rules, checked_rules, rule_for, trust_for
 from ._transcript import Transcript
 from ._verdict import How, Trust
 from ._words import REASONS
-
-Rules = Sequence[HealRule] | Callable[[], Sequence[HealRule]]
 
 _MAX_STREAMS = 4096  # A runtime that dies never closes its streams.
 _UNPARSABLE = re.compile("^Could not parse|malformed server-sent|SSE contains invalid JSON")
@@ -108,14 +105,7 @@ class HealService:
 
     @rules.setter
     def rules(self, rules: Rules) -> None:
-        if not callable(rules):
-            if isinstance(rules, HealRule | str):
-                raise TypeError(f"heal rules must be a list of HealRule, not {rules!r}")
-            rules = tuple(rules)
-            for rule in rules:
-                if not isinstance(rule, HealRule):
-                    raise TypeError(f"each heal rule must be a HealRule, not {rule!r}")
-        self._rules: Rules = rules
+        self._rules = checked_rules(rules)
 
     def handle(self, method: str, params: dict[str, Any]) -> Any:
         """Answer a request or notification. Call it in wire order.

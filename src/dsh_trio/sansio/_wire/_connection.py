@@ -8,7 +8,7 @@ from ..._errors import TransportClosedError
 from .._json import Frame, dumps
 from ._framing import MAX_FRAME_BYTES, LineFramer, Oversized
 from ._messages import Closed, FrameLost, Junk, Message, Request, RequestId, Response
-from ._parser import Parser, lost, usual_notification
+from ._parser import Parser, lost, read_usual
 from ._state import CONNECTION_TRANSITIONS, Input, State
 
 
@@ -79,13 +79,11 @@ class Connection:
         return [*messages, self._close(Input.EOF)]
 
     def _receive(self, lines: list[Frame | Oversized], messages: list[Message]) -> None:
-        for line in lines:
+        unread = iter(lines)
+        while (line := read_usual(unread, messages)) is not None:
             if isinstance(line, Oversized):
                 reason = f"a frame was larger than the limit of {self._framer.limit} bytes"
                 parsed: list[Message] = [lost(line.head, reason)]
-            elif notification := usual_notification(line):
-                messages.append(notification)
-                continue
             else:
                 parsed = self._parser.parse(line)
             for message in parsed:

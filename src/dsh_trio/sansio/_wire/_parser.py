@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -64,16 +65,23 @@ _decode_usual = msgspec.json.Decoder(_Usual).decode
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 
 
-def usual_notification(line: Frame) -> Notification | None:
-    """The hot path: a well-formed notification in a single pass, else None."""
-    try:
-        frame = _decode_usual(line)
-    except (ValueError, RecursionError):
-        return None
-    address, method = frame.params, frame.method
-    type = address.event.type if address.event else None
-    session_id = address.session_id or address.child_session_id
-    return Notification(method, session_id, type or method, line)
+def read_usual(lines: Iterator[Any], into: list[Message]) -> Any:
+    """The hot path: take well-formed notifications in one pass. Returns the first other line."""
+    for line in lines:
+        try:
+            frame = _decode_usual(line)
+        except (ValueError, TypeError, RecursionError):
+            return line
+        address, method = frame.params, frame.method
+        type = address.event.type if address.event else None
+        session_id = address.session_id or address.child_session_id
+        into.append(Notification(method, session_id, type or method, line))
+    return None
+
+
+def usual_notification(line: Frame) -> Message | None:
+    found: list[Message] = []
+    return None if read_usual(iter([line]), found) is not None else found[0]
 
 
 def lost(head: Frame, reason: str) -> FrameLost:
