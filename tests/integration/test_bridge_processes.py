@@ -14,6 +14,7 @@ from dsh_trio.testing import Call
 from tests.support import CLASSIC, CURRENT, Sleeper, bash, eventually, held, is_alive
 
 QUIET = ">/dev/null 2>&1 &"
+DETACHED = "setsid env -i"
 
 FORKING_PROGRAM = """
 import json, os, sys, trio, dsh_trio
@@ -37,24 +38,23 @@ async def test_a_cancel_kills_what_its_own_commands_left(gateway, options_for, v
     def shell(command):
         return Call("bash", {"command": command}) if profile else bash(command)
 
-    earlier, plain, detached = Sleeper(), Sleeper(), Sleeper()
+    earlier, plain, detached, unmarked = sleepers = [Sleeper() for _ in range(4)]
+    # As `su` does, the last has a parent that waits for it, and none of what we marked it with.
+    commands = f"""nohup {plain.command} {QUIET} {DETACHED} {detached.command} {QUIET}
+        ({DETACHED} prlimit --locks=unlimited {unmarked.command} & wait) {QUIET}"""
     gateway.script = [
-        *(shell(f"setsid {earlier.command} {QUIET}"), "Started."),
-        *(shell(f"nohup {plain.command} {QUIET} setsid {detached.command} {QUIET}"), held()),
+        *(shell(f"{DETACHED} {earlier.command} {QUIET}"), "Started."),
+        *(shell(commands), held()),
         *(shell("echo usable"), "Done."),
     ]
     options = options_for(version) | {"permission_mode": "danger-full-access", "profile": profile}
     async with open_harness(**options) as harness:
         async with harness.session() as session:
             await session.run("Start a server.")
-            async with session.stream("Start two more."):
+            async with session.stream("Start three more."):
                 await gateway.wait_for_request(4)
-                await eventually(lambda: earlier.pid() and plain.pid() and detached.pid())
-            assert [each.is_running() for each in (earlier, plain, detached)] == [
-                True,
-                False,
-                False,
-            ]
+                await eventually(lambda: all(each.pid() for each in sleepers))
+            assert [each.is_running() for each in sleepers] == [True, False, False, False]
             await session.run("Go on.")
             assert gateway.requests[-1].tool_results[0].startswith("usable")
         assert not earlier.is_running()
@@ -63,7 +63,7 @@ async def test_a_cancel_kills_what_its_own_commands_left(gateway, options_for, v
 @pytest.mark.parametrize("bridge", [True, False])
 async def test_the_runtime_ends_with_a_parent_that_had_forked(gateway, options, bridge):
     detached, running = Sleeper(), Sleeper()
-    gateway.script = [bash(f"setsid {detached.command} {QUIET} {running.command}")]
+    gateway.script = [bash(f"{DETACHED} {detached.command} {QUIET} {running.command}")]
     options |= {"permission_mode": "danger-full-access", "bridge": bridge}
     command = [sys.executable, "-c", FORKING_PROGRAM, json.dumps(options, default=os.fspath)]
     program = await trio.lowlevel.open_process(
@@ -77,3 +77,19 @@ async def test_the_runtime_ends_with_a_parent_that_had_forked(gateway, options, 
             program.send_signal(signal.SIGKILL)
             await program.wait()
         await eventually(lambda: not (is_alive(runtime) or detached.pid() or running.pid()))
+
+
+@pytest.mark.parametrize(("bridge", "crashes"), [(True, False), (True, True), (False, False)])
+async def test_a_runtime_takes_only_its_own_processes_with_it(gateway, options, bridge, crashes):
+    ours, theirs = Sleeper(), Sleeper()
+    first, second = (bash(f"{DETACHED} {each.command} {QUIET}") for each in (theirs, ours))
+    gateway.script = [first, "Started.", second, "Started."]
+    options |= {"permission_mode": "danger-full-access", "bridge": bridge}
+    async with open_harness(**options) as other:
+        await other.session().run("Start a server.")
+        async with open_harness(**options) as harness:
+            await harness.session().run("Start a server.")
+            await eventually(lambda: ours.pid() and theirs.pid())
+            if crashes:
+                os.kill(harness.pid, signal.SIGKILL)
+        assert (ours.is_running(), theirs.is_running()) == (False, True)

@@ -63,7 +63,8 @@ def spawning(launch: Launch) -> Iterator[tuple[dict[str, Any], str]]:
     marker = new_marker()
     arguments: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     # In a session of its own, as Ctrl-C must reach us alone for it to be shut down in order.
-    arguments |= {"env": launch.env | {marker: "1"}, "cwd": launch.cwd, "start_new_session": True}
+    arguments |= {"cwd": launch.cwd, "start_new_session": True}
+    arguments["env"] = launch.env | {marker: "1", "DSH_TRIO_MARKER": marker}
     try:
         yield arguments, marker
     except OSError as error:

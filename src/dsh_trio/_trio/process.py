@@ -13,7 +13,7 @@ import trio
 
 from ..launch import Launch
 from .boot import TERMINATE_GRACE, spawning
-from .orphans import is_running, kill_orphans
+from .orphans import is_running, kill_orphans, mark_limit
 
 # How long a pipe may stay open after the process has gone, and the other way round.
 _LINGER = 1.0
@@ -55,6 +55,7 @@ class RuntimeProcess:
         self._process = process
         self.launch = launch
         self._marker = marker
+        mark_limit(marker, self.pid)
         self._stderr_ended = trio.Event()
 
     @classmethod

@@ -1,6 +1,6 @@
 // The processes that a run's tools started. Outside the sandbox they can outlive their command.
 
-import { killMarked, marked, newMark, statusOf } from './marks.mjs'
+import { killAll, marked, newMark, statusOf, withMark } from './marks.mjs'
 import { plain, wrap } from './services.mjs'
 
 // The mark's value in a persistent shell, which serves one run after another.
@@ -17,7 +17,7 @@ export class Commands {
       if (!turns.cause) return spawn(spec)
       const { member, run } = turns.cause
       const { mark, groups } = this.#treeOf(member.root)
-      const handle = spawn({ ...spec, env: { ...spec.env, [mark]: String(run.id) } })
+      const handle = spawn(withMark(spec, mark, run.id))
       groups.set(handle, run.id)
       const forget = () => groups.delete(handle)
       const ended = () => {
@@ -30,7 +30,7 @@ export class Commands {
     wrap(plain(ctx, 'subprocess'), 'spawnTerminal', async (spawn, spec) => {
       if (!turns.cause) return spawn(spec)
       const { mark, shells } = this.#treeOf(turns.cause.member.root)
-      const handle = await spawn({ ...spec, env: { ...spec.env, [mark]: IN_SHELL } })
+      const handle = await spawn(withMark(spec, mark, IN_SHELL))
       shells.add(handle.pid)
       return handle
     })
@@ -52,10 +52,11 @@ export class Commands {
   async kill(root, runId) {
     const tree = this.#trees.get(root)
     if (!tree) return
-    killMarked(tree.mark, runId)
+    killAll(() => marked(tree.mark, runId))
     if (tree.shells.size) {
       const isOlder = (pid) => tree.older.has(pid) || tree.older.has(statusOf(pid)?.group)
-      killMarked(tree.mark, IN_SHELL, (pid) => tree.shells.has(pid) || isOlder(pid))
+      const isNew = (pid) => !tree.shells.has(pid) && !isOlder(pid)
+      killAll(() => marked(tree.mark, IN_SHELL).filter(isNew))
     }
     const groups = [...tree.groups].filter(([, id]) => runId === undefined || id === runId)
     const stopping = groups.map(([handle]) => {
