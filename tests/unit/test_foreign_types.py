@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import pydantic
 import pytest
 
@@ -93,3 +94,27 @@ def test_an_output_with_checks_that_would_be_skipped_is_refused():
 def test_what_would_be_misread_is_refused(function, message):
     with pytest.raises(TypeError, match=message):
         Tool(function)
+
+
+@dataclass
+class Box:
+    width: int
+    unit: str = "cm"
+
+
+class Shelf(msgspec.Struct):
+    boxes: dict[str, list[Box]]
+
+
+async def test_a_dataclass_keeps_the_fields_that_have_defaults():
+    def measure(shelf: Shelf) -> list[object]:
+        return [shelf, msgspec.json.decode('{"width": 2}', type=Box)]
+
+    shelf = {"boxes": {"top": [{"width": 1}]}}
+    script = [Call("measure", {"shelf": shelf}), Call("submit_output", {"output": {"width": 3}})]
+    with FakeRuntime(script) as fake:
+        async with open_harness(**fake.options(), tools=[measure]) as harness:
+            result = await harness.run("Measure.", output=Box)
+    one, two, three = ({"width": width, "unit": "cm"} for width in (1, 2, 3))
+    assert json.loads(fake.requests[1].tool_results[0]) == [{"boxes": {"top": [one]}}, two]
+    assert msgspec.to_builtins(result.output) == three

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from contextlib import suppress
 from pathlib import PurePath
@@ -36,6 +37,27 @@ def encode(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
     raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+def fill_defaults(value: Any) -> None:
+    """msgspec 0.23 leaves a dataclass's defaults on its class, and then encodes it without them."""
+    if isinstance(value, dict | list | tuple | set | frozenset):
+        parts = value.values() if isinstance(value, dict) else value
+    elif isinstance(value, msgspec.Struct):
+        parts = msgspec.structs.astuple(value)
+    elif hasattr(type(value), "__attrs_attrs__"):
+        parts = [getattr(value, field.name, None) for field in value.__attrs_attrs__]
+    elif dataclasses.is_dataclass(type(value)):
+        names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
+        parts = [getattr(value, name) for name in names]
+        for name, part in zip(names, parts, strict=True):
+            if part is getattr(type(value), name, dataclasses.MISSING):
+                getattr(value, "__dict__", {}).setdefault(name, part)
+    else:
+        return
+    for part in parts:
+        if not isinstance(part, (str, int, float)):
+            fill_defaults(part)
 
 
 def is_foreign_constraint(value: object) -> bool:

@@ -238,6 +238,8 @@ def _annotations(hint: Any) -> Iterator[Any]:
 
 def _validate(decoder: msgspec.json.Decoder[Any], text: str, what: str) -> Any:
     try:
-        return decoder.decode(repair(text.encode()))
+        value = decoder.decode(repair(text.encode()))
+        _foreign.fill_defaults(value)
     except (ValueError, RecursionError) as error:
         raise ToolError(f"Invalid {what}: {error}") from None
+    return value
