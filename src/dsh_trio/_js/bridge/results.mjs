@@ -1,4 +1,5 @@
-// Shows each tool's result to `after_tool`, before any part of it is cut, spilled or stored.
+// Has a tool's result rewritten before any part of it is cut, spilled or stored: a failure loses
+// its secrets, and `after_tool` sees every result.
 
 import { plain, wrap } from './services.mjs'
 
@@ -7,8 +8,11 @@ const LINE_CUT = '... (line truncated to '
 const LAST_WORD = /[^\s"']+$/
 const LONGEST_WORD = 256
 const WITHHELD = 'Error: the result of this call was withheld'
+const CANCELLED = 'Error: the call was cancelled'
 
 export function installAfterTool(ctx, turns, calls) {
+  redactFailures(ctx, calls)
+
   // Last in line, so that the listeners that cut and spill work on what we return.
   ctx.on('tools/post-execute', async (exec, result, next) => {
     const decision = await next()
@@ -33,6 +37,23 @@ export function installAfterTool(ctx, turns, calls) {
   })
 
   keepOutputInMemory(ctx, () => turns.cause?.run.hooks.includes('after_tool'))
+}
+
+/** An MCP server that refuses a token often quotes it. Only the client knows what is secret. */
+function redactFailures(ctx, calls) {
+  const redact = async (exec, next) => {
+    const result = await next()
+    if (!result.isError || result.error?.info?.code?.startsWith?.('ABORTED')) return result
+    const before = textOf(result.content)
+    const call = { ...exec, arguments: {} }
+    const answer = await calls.ask('failure', call, { result: before }).catch(() => undefined)
+    const text = answer?.ok ? answer.text : exec.signal?.aborted ? CANCELLED : WITHHELD
+    if (text === before) return result
+    const others = result.content.filter(({ type }) => type !== 'text')
+    const error = { ...result.error, message: text.replace(/^Error: /, '') }
+    return { ...result, error, content: [{ type: 'text', text }, ...others] }
+  }
+  ctx.on('tools/execute', redact, { prepend: true })
 }
 
 /** A command's long output would go to a file as it comes, and only its end into the result. */

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,6 +24,7 @@ from ._tools import OUTPUT_TOOL
 from ._tree import Tree
 
 _REFUSED = "The application refused this call."
+_SHORT_WORD = re.compile(r"(?<![\w-])[A-Za-z]{1,7}(?![\w-])")
 
 
 class Answer(payloads.Payload, omit_defaults=True):
@@ -58,6 +60,7 @@ def _result(call: Call, value: Any) -> Answer:
     try:
         if any(map(_is_image, blocks)):
             return Answer(True, "", content=content_blocks(blocks))
+        _foreign.fill_defaults(value)
         return Answer(True, as_json(msgspec.to_builtins(value, enc_hook=_foreign.encode)))
     except (TypeError, ValueError, RecursionError) as error:
         raise TypeError(f"tool {call.name!r} returned what is not JSON: {error}") from None
@@ -108,6 +111,8 @@ def serve_call(id: RequestId, call: Call, mandate: Mandate, tree: Tree) -> Steps
     what = f"{call.kind} {call.name!r}"
 
     def respond(answer: Answer) -> None:
+        if not answer.ok or call.kind == "failure":
+            answer.text = _without_secrets(tree.link.launch.redact, answer.text)
         # File names that are not UTF-8 come from os.listdir with lone surrogates.
         answer.text = answer.text.encode(errors="replace").decode()
         try:
@@ -116,6 +121,8 @@ def serve_call(id: RequestId, call: Call, mandate: Mandate, tree: Tree) -> Steps
             raise ValueError(f"{what} returned too much: {error}") from None
 
     try:
+        if call.kind == "failure":
+            return respond(Answer(True, call.result))
         if not (tree.stops or tree.link.error):
             if call.kind == "step":
                 return respond((yield from _admit_step(mandate, tree)))
@@ -134,6 +141,14 @@ def serve_call(id: RequestId, call: Call, mandate: Mandate, tree: Tree) -> Steps
         with suppress(Dropped):
             yield (tree.changed,)
     return respond(Answer(False, "The call was cancelled."))
+
+
+def _without_secrets(redact: Callable[[str], str], text: str) -> str:
+    """A placeholder key such as "local" is no reason to hide /usr/local from the model."""
+    if (clean := redact(text)) == text:
+        return text
+    redact_word = cache(redact)
+    return text if clean == _SHORT_WORD.sub(lambda word: redact_word(word[0]), text) else clean
 
 
 def _admit_step(mandate: Mandate, tree: Tree) -> Steps[Answer]:
