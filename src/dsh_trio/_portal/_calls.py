@@ -201,6 +201,6 @@ def see_through(
         except RecursionError:
             raise
         except BaseException as error:
-            interruption = interruption or error
+            interruption = error if interruption is None else interruption
     if interruption is not None:
         raise call.outranks(interruption)

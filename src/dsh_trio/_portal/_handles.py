@@ -81,7 +81,7 @@ class StreamBase(EventsBase, Generic[T]):
 
     def _past_result(self) -> RunResult[T]:
         """What `wait` gives, for when the harness has closed."""
-        if failure := self._inner._nursery.failure:
+        if (failure := self._inner._nursery.failure) is not None:
             raise failure
         return self._inner._run.result()
 

@@ -131,8 +131,9 @@ def _abandon(hold: Hold) -> None:
     def report() -> None:
         import logging
 
-        if hold.error and hold.entered.value:
-            logging.getLogger("dsh_trio").error("closing a harness failed", exc_info=hold.error)
+        if (error := hold.error) is not None and hold.entered.value:
+            details = type(error), error, error.__traceback__  # Logging drops one that is false.
+            logging.getLogger("dsh_trio").error("closing a harness failed", exc_info=details)
 
     if not hold.done:
         hold.listen(report)

@@ -60,7 +60,7 @@ class RunStream(AsyncEvents, Generic[T]):
     async def wait(self) -> RunResult[T]:
         """The result, whether or not you have read the events."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        if failure := await self._ended():
+        if (failure := await self._ended()) is not None:
             self._has_raised = True
             raise failure
         return self._run.result()
@@ -77,7 +77,7 @@ class RunStream(AsyncEvents, Generic[T]):
         # A spent budget is this run's own error, whichever of its tools ran into it first.
         if _has_code(self._run.error, "BUDGET") and _has_code(self._nursery.failure, "BUDGET"):
             return self._run.error
-        return self._nursery.failure or self._run.error
+        return self._run.error if self._nursery.failure is None else self._nursery.failure
 
     async def _leave(self, error: BaseException | None) -> None:
         """Return once the agent has stopped. The engine bounds that wait by the grace."""
@@ -88,7 +88,7 @@ class RunStream(AsyncEvents, Generic[T]):
         if failure is None or self._has_raised:
             return
         if failure is self._nursery.failure:
-            if error and isinstance(error, Exception):
+            if isinstance(error, Exception):
                 raise BaseExceptionGroup("the run failed", [error, failure])
             raise failure
         if error is None and not _has_code(failure, "CANCELLED"):
