@@ -3,6 +3,7 @@
 import os
 import re
 import struct
+import sys
 import zlib
 from pathlib import Path
 
@@ -12,10 +13,30 @@ import zstandard
 
 import dsh_trio
 from dsh_trio import open_harness
-from dsh_trio.testing import Call
-from tests.support import CLASSIC, CURRENT, PREVIOUS, VERSIONS, bash, echo, subagent
+from dsh_trio.testing import Call, Reply
+from tests.support import CLASSIC, CURRENT, PREVIOUS, VERSIONS, bash, echo, held, subagent
 
 FLOOD = "yes 0123456789 | head -c 1000000"
+# The `mcp` package would take a second to import.
+FAILING_MCP_SERVER = """
+import json, os, sys
+for request in map(json.loads, sys.stdin):
+    refusal = f"no access with {os.environ['LOGIN']}"
+    params = request.get("params") or {}
+    result = {
+        "protocolVersion": params.get("protocolVersion"),
+        "capabilities": {"tools": {}},
+        "serverInfo": {"name": "db", "version": "1"},
+        "tools": [{"name": name, "inputSchema": {"type": "object"}} for name in ("fail", "crash")],
+        "content": [{"type": "text", "text": refusal}],
+        "isError": True,
+    }
+    reply = {"result": result}
+    if params.get("name") == "crash" or not request["method"].startswith(("init", "tools/")):
+        reply = {"error": {"code": -32601, "message": refusal}}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+"""
 
 
 def png(shade):
@@ -233,3 +254,48 @@ async def test_one_id_is_one_session_in_a_home(gateway, options_for, tmp_path, v
         next(tmp_path.glob("home/**/old/title.txt")).unlink()
         titles = {each.id: each.title for each in await other.sessions()}
     assert titles == {"titled": "A title", "old": "Hi."}
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_a_failed_call_loses_its_secrets(gateway, options_for, tmp_path, version):
+    def fetch(text: str, fails: bool) -> str:
+        if fails:
+            raise dsh_trio.ToolError(text.replace("TOKEN", "the-hidden-token"))
+        return text
+
+    def before_tool(name, arguments):
+        if arguments.get("text") == "refused":
+            raise dsh_trio.ToolError("not with the-hidden-token")
+        return True
+
+    texts = [("bad TOKEN", True), ("refused", True), ("no /usr/local", True), ("local", False)]
+    calls = [Call("fetch", {"text": text, "fails": fails}) for text, fails in texts]
+    gateway.script = [Reply(calls=[*calls, Call("mcp__db__fail"), Call("mcp__db__crash")]), "Done."]
+    server = dsh_trio.McpServer(
+        sys.executable, ["-c", FAILING_MCP_SERVER], {"LOGIN": "the-hidden-token"}
+    )
+    options = options_for(version) | {"api_key": "local", "mcp_servers": {"db": server}}
+    async with open_harness(**options, tools=[fetch], before_tool=before_tool) as harness:
+        await harness.run("Fetch.")
+    endings = ["bad [redacted]", "not with [redacted]", "no /usr/local", "local"]
+    endings += ["no access with [redacted]"] * 2
+    for result, ending in zip(gateway.requests[1].tool_results, endings, strict=True):
+        assert result.endswith(ending)
+    assert files_with("no access with", tmp_path / "home")
+    assert not files_with("the-hidden-token", tmp_path / "home")
+
+
+async def test_a_pool_deletes_a_subagent_that_another_runtime_has_open(gateway, options):
+    gateway.script = lambda request: (
+        subagent("CHILD") if request.prompt == "Delegate." and not request.tool_results else "Done."
+    )
+    async with dsh_trio.open_pool(2, **options) as pool:
+        session = pool.session()
+        await session.run("Delegate.")
+        [child] = [each.id for each in await pool.sessions(subagents=True) if each.parent_id]
+        await session.aclose()
+        gateway.script = [held()]
+        async with session.stream("Keep this runtime busy."):
+            await pool.resume(child)
+        await session.delete()
+        assert await pool.sessions(subagents=True) == []

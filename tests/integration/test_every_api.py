@@ -32,8 +32,17 @@ async def runs(api, harness, gateway):
     assert (await harness.run("Judge.", output=Verdict)).output == Verdict(True)
     with pytest.raises(TurnError):
         await harness.run("Fail.")
-    with pytest.raises(TypeError, match="unknown option 'modle'"):
-        await harness.run("Typo.", modle="x")
+
+
+@scenario
+async def unknown_options(api, harness, gateway):
+    for typo, meant in [("modle", "model"), ("ouput", "output"), ("timout", "timeout")]:
+        with pytest.raises(TypeError, match=f"option '{typo}'; did you mean '{meant}'.* until"):
+            await harness.run("Typo.", **{typo: "x"})
+    with pytest.raises(TypeError, match=r"'on_notification'\. The options: .*subagent_deltas"):
+        harness.stream("Misplaced.", on_notification=print)
+    with pytest.raises(TypeError, match="did you mean 'model'"):
+        harness.session(modle="x")
 
 
 @scenario
@@ -253,5 +262,38 @@ def test_a_pool(name, fake_runtime, fake_options):
             async with pool.stream("one") as one, pool.stream("two") as two:
                 assert (await one.wait()).final_response == "re: one"
                 assert (await two.wait()).final_response == "re: two"
+
+    api.run(main)
+
+
+class Problems(Exception):
+    def __len__(self):
+        return 0
+
+
+@pytest.mark.parametrize("name", APIS)
+def test_an_exception_that_is_false_is_raised(name, gateway, options):
+    api = APIS[name]
+    gateway.script = lambda request: Call("check")
+
+    def check():
+        raise Problems
+
+    def hook(name, arguments):
+        raise Problems
+
+    async def main():
+        async with api.open_harness(**options, tools=[check]) as harness:
+            with pytest.raises(Problems):
+                await harness.run("Check.")
+            with pytest.raises(Problems):
+                async with harness.stream("Check.", before_tool=hook) as run:
+                    async for _ in run:
+                        pass
+            with pytest.raises(Problems):
+                await run.wait()
+        with pytest.raises(Problems):
+            await run.wait()
+        assert len(gateway.requests) == 2
 
     api.run(main)

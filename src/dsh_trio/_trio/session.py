@@ -11,7 +11,7 @@ import trio
 
 from .._checks import StrPath
 from .._current import current_job
-from .._errors import HarnessError
+from .._errors import HarnessError, SessionBusyError
 from .._misuse import ASYNC_SESSION, AsyncOnly
 from .._options import AgentOptions
 from ..sansio import Event, Options, Prompt, RunResult, RunSpec, Until, Watch, check_session_id
@@ -20,6 +20,8 @@ from .options import with_absolute_paths
 from .run import RunBlock
 
 T = TypeVar("T")
+
+_RUN_KEYWORDS = ("output", "until", "session_id (not on a session)", "timeout (in blocking code)")
 
 
 class RunOptions(AgentOptions, total=False):
@@ -141,8 +143,17 @@ class Session(AsyncOnly):
 
         Raises SessionNotFoundError, or SessionBusyError if another process has it open.
         """
-        driver = self._place(self.id)
-        await driver.ask(driver.engine.delete, self.id, caller=current_job.get())
+        while True:
+            driver, caller = self._place(self.id), current_job.get()
+            try:
+                return await driver.ask(driver.engine.delete, self.id, caller=caller)
+            except SessionBusyError as error:
+                # Another runtime of this pool may have one of its subagents open.
+                busy_id = error.message.partition('"')[2].rpartition('"')[0]
+                holder = self._place(busy_id)
+                if holder is driver or not holder.engine.holds(busy_id):
+                    raise
+            await holder.ask(holder.engine.release, busy_id, caller=caller)
 
     async def set_title(self, text: str) -> None:
         """Store a title of up to 80 bytes, which `harness.sessions()` shows."""
@@ -188,6 +199,8 @@ class Session(AsyncOnly):
 
     def _open(self, prompt: Prompt, output: Any, watch: Watch, options: Any) -> RunBlock[Any]:
         until = options.pop("until", "settled")
+        own = "subagent_deltas" if watch.endswith("deltas") else "on_notification"
+        Options._refuse_unknown(options, [own, *_RUN_KEYWORDS])
         base = self._options.add(**with_absolute_paths(options))
         is_new = self._is_unseen
         spec = RunSpec(self.id, prompt, output=output, until=until, watch=watch, base=base)
