@@ -269,6 +269,20 @@ def test_a_type_that_raises_fails_its_run_and_not_the_reader():
     assert isinstance(run.error, KeyError)
 
 
+def test_an_exception_that_is_false_fails_its_run():
+    class Problems(Exception):
+        def __len__(self):
+            return 0
+
+    def check():
+        raise Problems
+
+    runtime, run, _ = job_for(check, "{}")
+    runtime.do_jobs()
+    runtime.confirm_stops()
+    assert isinstance(run.error, Problems)
+
+
 def test_every_enum_has_a_type():
     def pick(
         unit: Unit, size: Literal[1, 2], mixed: Literal["auto", 3], enum: list[Literal["a"]]
