@@ -110,17 +110,18 @@ async def test_our_own_process_is_killed(gateway, workspace, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("how", "provably_ours"),
+    ("sheds", "provably_ours"),
     [
-        ("detached: true", True),
-        ("env: {PATH: process.env.PATH}", True),
-        ("detached: true, env: {PATH: process.env.PATH}", False),
+        ("setsid prlimit --locks=unlimited", True),
+        ("env -i prlimit --locks=unlimited", True),
+        ("setsid env -i", True),
+        ("setsid env -i prlimit --locks=unlimited", False),
     ],
 )
-async def test_a_grandchild_holds_stdout(gateway, options, misbehave, how, provably_ours):
+async def test_a_grandchild_holds_stdout(gateway, options, misbehave, sheds, provably_ours):
     holder = Sleeper()
     gateway.script = [held()]
-    fault = misbehave(f"spawn('sleep', ['{holder.seconds}'], {{stdio: 'inherit', {how}}})")
+    fault = misbehave(f"spawn('sh', ['-c', 'exec {sheds} {holder.command}'], {{stdio: 'inherit'}})")
     async with open_harness(**options, **fault) as harness:
         with pytest.raises(dsh_trio.TransportClosedError, match="signal 9"):
             async with harness.session().stream("Go.") as run:
