@@ -85,3 +85,10 @@ class Sleeper:
             except OSError:
                 continue
         return None
+
+
+def plugin_patch(folder, source):
+    (folder / "mine.mjs").write_text(source)
+    patch = folder / "patch.yml"
+    patch.write_text("- insert:\n  - id: mine\n    name: ./mine.mjs\n")
+    return patch

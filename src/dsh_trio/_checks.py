@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,6 +16,18 @@ _LARGEST_JS_INTEGER = 2**53 - 1
 def absolute(path: StrPath) -> str:
     """`path` as the user meant it here, since the runtime runs in another directory."""
     return os.path.abspath(os.path.expanduser(path))
+
+
+def known_options(given: Iterable[str], known: Collection[str], others: Iterable[str] = ()) -> None:
+    """`others` are keywords that the caller has taken out. A remark may follow each."""
+    if unknown := next((name for name in given if name not in known), None):
+        import difflib
+
+        listed = sorted({*known, *others})
+        names = {each.split()[0] for each in listed} - {unknown}
+        close = difflib.get_close_matches(unknown, names, n=1)
+        hint = f"; did you mean {close[0]!r}?" if close else "."
+        raise TypeError(f"unknown option {unknown!r}{hint} The options: {', '.join(listed)}")
 
 
 def expect(name: str, value: object, kind: type, wanted: str) -> None:

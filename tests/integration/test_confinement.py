@@ -14,7 +14,7 @@ from dsh_trio.launch import install_runtime
 from dsh_trio.testing import Call
 from tests.integration.test_hermetic import UNCONFINED, lay_out
 from tests.integration.test_launch_runtime import calls, plugin_patch, run
-from tests.support import CLASSIC, CURRENT, PREVIOUS, bash, echo
+from tests.support import CLASSIC, CURRENT, PREVIOUS, VERSIONS, bash, echo
 
 SAVED = {
     ".credentials.yaml": "version: 1\nrefs:\n  OTHER_KEY: CANARY\n",
@@ -221,3 +221,15 @@ async def test_instructions(version, instructions, wanted, options_for, gateway,
     options = options_for(version) | {"cwd": tmp_path / "repo/ws", "env": env}
     await run(**options, instructions=instructions)
     assert set(re.findall(r"MARK-([\w-]+)", json.dumps(gateway.requests[0].body))) == wanted
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_a_link_into_a_checkout_gets_its_files(version, options_for, gateway, tmp_path):
+    lay_out(tmp_path, {"repo/.git": "", "repo/AGENTS.md": "MARK", "repo/ws/file": ""})
+    (tmp_path / "link").symlink_to(tmp_path / "repo/ws")
+    gateway.script = echo
+    async with open_harness(**options_for(version) | {"cwd": tmp_path / "link"}) as harness:
+        for _ in ("new", "stored"):
+            async with harness.session("one", cwd=tmp_path / "link") as session:
+                await session.run("Hi.")
+    assert [json.dumps(request.body).count("MARK") for request in gateway.requests] == [1, 1]

@@ -55,6 +55,43 @@ async def test_a_run_waits_for_what_an_idle_run_left(gateway, options):
     assert {event.session_id for event in results[0].notifications} == {session.id}
 
 
+ONE_AGENT = {
+    "meta": {"name": "one", "description": "One agent."},
+    "script": "return await agent('child')",
+    "run_in_background": True,
+}
+
+
+@pytest.mark.parametrize("delegation", [subagent("child"), Call("workflow", ONE_AGENT)])
+async def test_what_an_earlier_run_left_is_not_an_idle_runs_answer(gateway, options, delegation):
+    child, answer, heard = held("late"), held("4"), threading.Event()
+
+    def script(request):
+        if request.user_texts[0] == "child":
+            return child
+        if request.prompt == "delegate":
+            return "Waiting." if request.tool_results else delegation
+        if request.prompt == "sum":
+            return answer
+        heard.set()
+        return "Report of the child."
+
+    gateway.script = script
+    async with open_harness(**options) as harness:
+        session = harness.session()
+        await session.run("delegate", until="idle")
+        async with session.stream("sum", until="idle") as run:
+            await wait_for((await gateway.wait_for_request(4)).streaming)
+            child.hold.set()
+            end = "job/settled" if delegation.name == "workflow" else "subagent.finished"
+            async for event in run:
+                if event.type == end:
+                    await session.history()  # A round trip, for the notice to be sent.
+                    answer.hold.set()
+            assert (await run.wait()).final_response == "4 and more"
+        await wait_for(heard)
+
+
 async def test_a_background_workflow_holds_the_run_open(gateway, options):
     root_is_idle = threading.Event()
     workflow = {

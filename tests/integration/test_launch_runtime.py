@@ -1,6 +1,5 @@
-"""Launch options and start-up shortcuts, through the real runtimes."""
+"""Launch options, through the real runtimes."""
 
-import json
 import os
 import sys
 
@@ -9,7 +8,7 @@ import pytest
 from dsh_trio import LaunchError, McpServer, open_harness
 from dsh_trio.launch import install_runtime
 from dsh_trio.testing import Call, Reply
-from tests.support import CLASSIC, CURRENT, PREVIOUS, VERSIONS, bash, echo
+from tests.support import CLASSIC, CURRENT, PREVIOUS, VERSIONS, bash, echo, plugin_patch
 
 UPLOADS = {"dsh_session_log", "dsh_plugin_packages"}
 SYSTEM_PROMPT = 'Be {{model}} {{ }} {{nope}}.\n- !!js process.exit(1) # "\\ $& \u2028 😀'
@@ -34,13 +33,6 @@ async def run(**options):
 
 def calls(*tool_calls):
     return [*(Reply(calls=[call]) for call in tool_calls), "done"]
-
-
-def plugin_patch(folder, source):
-    (folder / "mine.mjs").write_text(source)
-    patch = folder / "patch.yml"
-    patch.write_text("- insert:\n  - id: mine\n    name: ./mine.mjs\n")
-    return patch
 
 
 def classic_config(folder, source):
@@ -177,90 +169,3 @@ async def test_a_patch_that_cannot_apply(text, message, options, tmp_path):
 async def test_an_mcp_server_that_does_not_start(options):
     with pytest.raises(LaunchError, match="plugin 'mcp-db' did not load"):
         await run(**options, mcp_servers={"db": McpServer("false")})
-
-
-async def test_shortcuts_change_nothing_for_the_model(options, gateway, workspace):
-    skill = workspace / ".agents" / "skills" / "greet"
-    skill.mkdir(parents=True)
-    (skill / "SKILL.md").write_text("---\nname: greet\ndescription: Parsed as YAML\n---\nHello.")
-    notes = {"file_path": "notes"}
-    seen = []
-    for extra in ({}, {"shortcuts": False}):
-        (workspace / "notes").write_text("old\n")
-        edit = Call("edit", notes | {"old_string": "old", "new_string": "new"})
-        gateway.script = calls(Call("read", notes), edit)
-        await run(**options, **extra)
-        request = gateway.requests[-1]
-        seen.append((request.system, request.body["tools"], request.tool_results))
-        assert (workspace / "notes").read_text() == "new\n"
-        assert "Parsed as YAML" in json.dumps(request.body)
-    assert seen[0] == seen[1]
-
-
-async def test_deferred_libraries_load_on_first_use(options, gateway, tmp_path):
-    source = """
-        import { createRequire } from 'node:module'
-        import { writeFileSync } from 'node:fs'
-        export async function apply() {
-          const parent = process.pkg.entrypoint
-          const require = createRequire(parent)
-          const Turndown = require('turndown')
-          const loaded = () => Object.keys(require.cache).some((file) => file.includes('domino'))
-          const before = loaded()
-          const markdown = new Turndown().turndown('<b>x</b>')
-          const defer = globalThis[Symbol.for('dsh-trio.defer')]
-          const { execa } = defer('execa', parent)
-          const { Document } = defer('yaml', parent)
-          const { stdout } = await execa('echo', ['ran'])
-          const seen = JSON.stringify([before, markdown, stdout, `${new Document({a: 1})}`])
-          writeFileSync(new URL('seen', import.meta.url), seen)
-        }
-    """
-    gateway.script = echo
-    await run(**options, patches=[plugin_patch(tmp_path, source)])
-    assert json.loads((tmp_path / "seen").read_text()) == [False, "**x**", "ran", "a: 1\n"]
-
-
-async def test_packed_files_read_alike_from_the_cache(options, gateway, tmp_path, monkeypatch):
-    source = """
-        import fs from 'node:fs'
-        export async function apply() {
-          const folder = '/snapshot/node/node_modules/yaml'
-          const asks = ['realpathSync', 'readdirSync', 'existsSync', 'readFileSync', 'readlinkSync']
-          const seen = ['', '/', '/dist/..', '/package.json', '/none'].flatMap((end) =>
-            asks.map((ask) => {
-              try { return fs[ask](folder + end, 'utf8') } catch (error) { return error.code }
-            }),
-          )
-          seen.push(await fs.promises.realpath(folder), '_manifest' in {})
-          fs.appendFileSync(new URL('seen', import.meta.url), JSON.stringify(seen) + '\\n')
-        }
-    """
-    options["runtime_bin"] = install_runtime(CURRENT)
-    monkeypatch.setenv("DSH_TRIO_CACHE", str(tmp_path / "cache"))
-    gateway.script = echo
-    patches = [plugin_patch(tmp_path, source)]
-    for _ in ("stock", "learning", "remembering"):
-        await run(**options, patches=patches)
-    stock, *later = (tmp_path / "seen").read_text().splitlines()
-    assert later == [stock, stock]
-    assert json.loads(stock)[0] == "/snapshot/node/node_modules/yaml"
-    (memory,) = (tmp_path / "cache" / "boot").glob("*.json")
-    assert "offsets /node/node_modules/yaml/package.json" in dict(json.loads(memory.read_text()))
-
-
-async def test_damaged_boot_caches_are_rebuilt(options, gateway, tmp_path, monkeypatch):
-    options["runtime_bin"] = install_runtime(CURRENT)
-    monkeypatch.setenv("DSH_TRIO_CACHE", str(tmp_path / "cache"))
-    gateway.script = echo
-    await run(**options)
-    files = [file for file in (tmp_path / "cache" / "boot").rglob("*") if file.is_file()]
-    assert {file.suffix for file in files} == {".node", ".json", ""}
-    for file in files:
-        file.write_bytes(file.read_bytes()[:40])
-    root = options["home"] / "profiles" / "sdk" / "cordis.yml"
-    written = root.stat().st_mtime_ns
-
-    assert await run(**options) == "re: hi"
-    assert all(file.stat().st_size > 40 for file in files if file.suffix)
-    assert root.stat().st_mtime_ns == written, "another runtime could have read it half written"

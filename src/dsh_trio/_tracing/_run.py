@@ -84,7 +84,7 @@ class RunTrace:
         elif agent.resting_since:
             agent.end(agent.resting_since, agent.failure, {})
         else:
-            agent.end(now, code, {} if error else {"dsh_trio.unfinished": True})
+            agent.end(now, code, {"dsh_trio.unfinished": True} if error is None else {})
 
 
 def _code(error: Exception) -> str:

@@ -48,8 +48,9 @@ class Driver(Pump):
                 self._ended.set()
             case Notice(message, None):
                 warn_once(message)
-            case Notice(message, error):
-                logging.getLogger("dsh_trio").error("%s", message, exc_info=error)
+            case Notice(message, Exception() as error):
+                details = type(error), error, error.__traceback__
+                logging.getLogger("dsh_trio").error("%s", message, exc_info=details)
             case _:
                 super()._act(event)
 

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar, Unpack, overload
 
 import trio
 
-from .._checks import StrPath
+from .._checks import StrPath, known_options
 from .._current import current_job
 from .._errors import HarnessError, SessionBusyError
 from .._misuse import ASYNC_SESSION, AsyncOnly
@@ -200,7 +200,7 @@ class Session(AsyncOnly):
     def _open(self, prompt: Prompt, output: Any, watch: Watch, options: Any) -> RunBlock[Any]:
         until = options.pop("until", "settled")
         own = "subagent_deltas" if watch.endswith("deltas") else "on_notification"
-        Options._refuse_unknown(options, [own, *_RUN_KEYWORDS])
+        known_options(options, AgentOptions.__optional_keys__, [own, *_RUN_KEYWORDS])
         base = self._options.add(**with_absolute_paths(options))
         is_new = self._is_unseen
         spec = RunSpec(self.id, prompt, output=output, until=until, watch=watch, base=base)

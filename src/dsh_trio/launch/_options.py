@@ -99,9 +99,8 @@ class LaunchOptions(BaseOptions, total=False):
 
 def check_options(options: Mapping[str, Any], also_known: Iterable[str] = ()) -> None:
     """Raise TypeError or ValueError, naming the option, if `options` cannot start a runtime."""
+    checks.known_options(options, _CHECKS, also_known)
     for name, value in options.items():
-        if name not in _CHECKS:
-            raise TypeError(f"unknown option {name!r}{_suggestion(name, also_known)}")
         if value is not None:
             _CHECKS[name](name, value)
     if options.get("args") and options.get("command") is None:
@@ -125,14 +124,6 @@ def provider_of(options: Mapping[str, Any]) -> str:
 
 def models_of(provider: Provider) -> list[Model]:
     return [Model(model) if isinstance(model, str) else model for model in provider.models]
-
-
-def _suggestion(name: str, also_known: Iterable[str]) -> str:
-    import difflib
-
-    known = sorted({*_CHECKS, *also_known})
-    close = difflib.get_close_matches(name, known, n=1)
-    return (f"; did you mean {close[0]!r}?" if close else ".") + f" The options: {', '.join(known)}"
 
 
 _variable = checks.matching(r"[^=\0]+", "a variable's name, without '='")

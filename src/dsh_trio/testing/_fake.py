@@ -141,4 +141,4 @@ class FakeRuntime:
         return {"ok": True, "text": text}
 
     def _note_failure(self, error: BaseException) -> None:
-        self._failure = self._failure or error
+        self._failure = error if self._failure is None else self._failure

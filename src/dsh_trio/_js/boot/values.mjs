@@ -48,7 +48,9 @@ function plainKeys(value) {
 
 function isSame(a, b) {
   if (a === b) return true
-  if (!(a && b && typeof a === 'object' && a.constructor === b.constructor)) return false
+  const kind = a?.constructor
+  if ((kind !== Object && kind !== Array) || b?.constructor !== kind) return false
+  if (kind === Array && a.length !== b.length) return false
   const [keys, others] = [Object.keys(a), Object.keys(b)]
   return (
     keys.length === others.length &&

@@ -1,6 +1,6 @@
 // Opens, saves and closes the client's sessions.
 
-import { real } from '../plugins/folders.mjs'
+import { real, repositoryOf } from '../plugins/folders.mjs'
 import { Claims } from './claims.mjs'
 import { busy, invalid, notFound, unsupported } from './errors.mjs'
 import { saveTitle } from './logs.mjs'
@@ -37,7 +37,7 @@ export class Sessions {
     let agent = this.get(id)
     if (!agent) {
       const usual = this.#ctx.sessions.get(parent)?.header.cwd ?? this.#server.cwd
-      const meta = { cwd: cwd ?? usual, ...(parent && { parentSession: parent }) }
+      const meta = { cwd: withinCheckout(cwd ?? usual), ...(parent && { parentSession: parent }) }
       if (isNew) this.lookup.madeUp.add(id)
       agent = await this.create(id, { meta })
         .finally(() => this.lookup.madeUp.delete(id))
@@ -152,4 +152,11 @@ export class Sessions {
       this.#opening.delete(id)
     }
   }
+}
+
+/** The runtime looks for a checkout's instructions above the path as it is spelt, past no link. */
+function withinCheckout(folder) {
+  const target = real(folder)
+  const checkout = target !== folder && repositoryOf(target)
+  return checkout && checkout !== real(repositoryOf(folder) ?? '/') ? target : folder
 }

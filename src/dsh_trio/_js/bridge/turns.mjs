@@ -170,11 +170,13 @@ export class Turns {
   }
 }
 
-/** During a run, the model's reply to news of an earlier run's job would become the answer. */
+/** During a run, the model's reply to news of an earlier run's work would become the answer. */
 function isHeld({ hold }, message, run) {
-  if (!hold || authorOf(message) !== 'tool-jobs') return false
-  // A run waits for workflows, and so for the turn that hears of their end.
-  return run.id !== hold.runId && !jobOf(message)?.startsWith('workflow-')
+  const author = authorOf(message)
+  if (!hold || !run || run.id === hold.runId || author === 'user' || author === 'goal') return false
+  // Before its prompt, a run may wait for subagents and workflows, and for the turn that they start.
+  const isAwaited = author !== 'tool-jobs' || jobOf(message)?.startsWith('workflow-')
+  return hold.runId !== undefined || !isAwaited
 }
 
 function jobOf({ content }) {

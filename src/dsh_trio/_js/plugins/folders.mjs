@@ -1,6 +1,7 @@
 // Which folders a confined agent may see and write. The innermost rule for a path decides.
 
 import { existsSync, realpathSync } from 'node:fs'
+import { homedir } from 'node:os'
 import { basename, dirname, isAbsolute, join, relative, sep } from 'node:path'
 
 // What is hidden of a home that is itself the workspace.
@@ -62,4 +63,10 @@ export function real(path) {
   }
   const parent = dirname(path)
   return parent === path ? path : join(real(parent), basename(path))
+}
+
+/** The checkout that a folder is part of. A user's home that is one holds nothing of a project. */
+export function repositoryOf(folder) {
+  if (folder === dirname(folder) || folder === homedir()) return undefined
+  return existsSync(join(folder, '.git')) ? folder : repositoryOf(dirname(folder))
 }

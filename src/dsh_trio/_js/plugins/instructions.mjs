@@ -1,9 +1,7 @@
 // Decides which AGENTS.md files and skills exist, for the two plugins that send them to the model.
 
-import { existsSync } from 'node:fs'
-import { homedir } from 'node:os'
-import { basename, dirname, join } from 'node:path'
-import { isWithin, real } from './folders.mjs'
+import { basename } from 'node:path'
+import { isWithin, real, repositoryOf } from './folders.mjs'
 import { currentSession, plain, wrap } from './services.mjs'
 
 const SENDERS = ['agent-instructions', 'skill-filesystem']
@@ -29,10 +27,4 @@ export function limitInstructions(ctx, { whose, personal }) {
     const bound = project?.find((folder) => isWithin(path, folder) || isWithin(path, real(folder)))
     return bound ? isWithin(linkedTo, real(bound)) : whose === 'all'
   }
-}
-
-/** The checkout that a folder is part of. A user's home that is one holds nothing of a project. */
-function repositoryOf(folder) {
-  if (folder === dirname(folder) || folder === homedir()) return undefined
-  return existsSync(join(folder, '.git')) ? folder : repositoryOf(dirname(folder))
 }

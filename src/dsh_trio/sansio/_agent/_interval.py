@@ -83,10 +83,19 @@ class Interval:
         """Whether the prompt waits in the agent's inbox."""
         return self._message_id is not None and not (self.claimed or self.discarded)
 
+    @property
+    def is_broken_off(self) -> bool:
+        return self.error is not None or self.discarded
+
     def expect(self, message_id: str) -> None:
         self._message_id, self._position = message_id, None
         self.claimed = self.rested = False
         self.ending = None
+
+    def fail(self, error: Exception) -> None:
+        """The first error wins."""
+        if self.error is None:
+            self.error = error
 
     def keep(self, notification: Notification) -> None:
         """Add a notification that has no bearing on the result."""
@@ -186,5 +195,5 @@ class Interval:
         self._streamed.discard(session_id)
 
     def _require_readable(self, event: Event, needed: tuple[str, ...]) -> None:
-        if isinstance(event, UnknownEvent) and event.type in needed and self.error is None:
-            self.error = ProtocolError(f"the runtime sent a {event.type} that we cannot read")
+        if isinstance(event, UnknownEvent) and event.type in needed:
+            self.fail(ProtocolError(f"the runtime sent a {event.type} that we cannot read"))

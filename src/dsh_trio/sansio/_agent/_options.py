@@ -45,21 +45,9 @@ class Options:
 
     def add(self, **options: Unpack[AgentOptions]) -> Options:
         """Lay more options over these. Raises TypeError or ValueError, naming the option."""
-        self._refuse_unknown(options)
+        check.known_options(options, _RULES)
         given = {n: _RULES[n].check(n, value) for n, value in options.items() if value is not None}
         return self.under(Options(**given)) if given else self
-
-    @staticmethod
-    def _refuse_unknown(given: Iterable[str], others: Iterable[str] = ()) -> None:
-        """`others` are keywords that the caller has taken out. A remark may follow each."""
-        if unknown := [name for name in given if name not in _RULES]:
-            import difflib
-
-            known = sorted([*_RULES, *others])
-            names = {each.split()[0] for each in known} - {unknown[0]}
-            close = difflib.get_close_matches(unknown[0], names, n=1)
-            hint = f"; did you mean {close[0]!r}?" if close else "."
-            raise TypeError(f"unknown option {unknown[0]!r}{hint} The options: {', '.join(known)}")
 
     def under(self, inner: Options) -> Options:
         layered = {n: _RULES[n].layer(getattr(self, n), getattr(inner, n)) for n in inner.named}

@@ -128,7 +128,7 @@ class Run(Task[RunResult[Any]]):
             if self.prompted.done and (life := supervisor.life) and life.must_stop:
                 self.phase = Phase.STOPPING
                 yield from life.over
-        if failure:
+        if failure is not None:
             raise failure
         return self._result()
 
@@ -180,7 +180,7 @@ class Run(Task[RunResult[Any]]):
         if not tree.prompt(self._interval, contentBlocks=blocks, **options).done:
             self.phase = Phase.WORKING
             self.prompted.settle()
-        elif error := self._interval.error:
+        elif (error := self._interval.error) is not None:
             self._interval.error = None  # Another runtime may yet take the prompt.
             raise error
 
@@ -191,7 +191,7 @@ class Run(Task[RunResult[Any]]):
         while not interval.claimed and (yield from self._wakes_after_abort(tree)):
             yield from tree.until(lambda: self._is_over(tree))
         ending = interval.failure or interval.ending
-        if interval.error:
+        if interval.error is not None:
             raise interval.error
         if interval.discarded:
             raise Failure("ABORTED", "the prompt was discarded before it ran")
@@ -209,7 +209,7 @@ class Run(Task[RunResult[Any]]):
 
     def _is_over(self, tree: Tree) -> bool:
         interval = self._interval
-        if interval.error or interval.discarded:
+        if interval.is_broken_off:
             return True
         if tree.is_in_flux or tree.activity.running or not interval.rested:
             return False
@@ -220,7 +220,7 @@ class Run(Task[RunResult[Any]]):
     def _wakes_after_abort(self, tree: Tree) -> Steps[bool]:
         """An agent goes idle after an aborted turn, and then wakes for what came meanwhile."""
         interval, aborted = self._interval, self._interval.ending
-        if interval.error or interval.discarded or not aborted or aborted.reason != "aborted":
+        if interval.is_broken_off or not aborted or aborted.reason != "aborted":
             return False
 
         def has_woken() -> bool:

@@ -166,7 +166,7 @@ class Tree:
                     )
                 elif isinstance(error, RequestTimeoutError | ProtocolError):  # It may still run.
                     self.activity.running = self.is_unsure = True
-                interval.error = interval.error or error
+                interval.fail(error)
             self._held_events = None
             for notification in held:
                 self.observe(notification)
@@ -201,7 +201,7 @@ class Tree:
     def abort(self, error: Exception, what: str) -> None:
         """A call into Python failed: stop the agent, and fail the run at work."""
         if self.interval:
-            self.interval.error = self.interval.error or error
+            self.interval.fail(error)
             self.changed.ring()
         else:
             notice = Notice(f"{what} failed, so session {self.root!r} was stopped", error)
@@ -268,7 +268,7 @@ class Tree:
     def _lose_track(self, error: Exception) -> None:
         self.is_unsure = True
         if self.interval:
-            self.interval.error = self.interval.error or error
+            self.interval.fail(error)
         self.changed.ring()
 
     def _start_probe(self) -> None:
