@@ -84,7 +84,7 @@ def test_a_misspelt_name_lists_the_valid_ones(options, valid):
 @pytest.mark.parametrize(
     ("options", "error", "cause"),
     [
-        ({"modle": "x"}, TypeError, "'modle'; the agent options are provider, model"),
+        ({"modle": "x"}, TypeError, "'modle'; did you mean 'model'"),
         ({"subagents": {"a": Subagent("A.", budgt=1)}}, TypeError, "'budgt'"),
         ({"subagents": {"a b": Subagent("A.")}}, ValueError, "cannot name a subagent"),
         ({"subagents": {"a": "A."}}, TypeError, "must be a Subagent"),
