@@ -129,6 +129,8 @@ class Launch:
 
     def startup_problem(self, stderr: str) -> str | None:
         """The short cause, if `stderr` shows a plugin that did not load or a fatal error."""
+        if not stderr:  # As after a good start, which need not wait for this import.
+            return None
         from ._diagnose import startup_problem
 
         return startup_problem(self.redact(stderr))

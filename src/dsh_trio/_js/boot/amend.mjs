@@ -6,14 +6,16 @@ const KEY = 'dsh-trio.amendments'
 
 /**
  * Each table has amendments by package. Their `imports` make what stands in for a library. Their
- * `functions` each take a function of the package's main module, and return the one to use.
+ * `functions` each take a function of the package's main module, and return the one to use. A
+ * `cut` is text to leave out.
  */
 export function amendModules(load, tables) {
   const amendments = {}
-  for (const [name, { imports, functions }] of tables.flatMap(Object.entries)) {
+  for (const [name, { imports, functions, cut }] of tables.flatMap(Object.entries)) {
     amendments[name] = {
       imports: { ...amendments[name]?.imports, ...imports },
       functions: { ...amendments[name]?.functions, ...functions },
+      cut: cut ?? amendments[name]?.cut,
     }
   }
   globalThis[Symbol.for(KEY)] = amendments
@@ -21,9 +23,9 @@ export function amendModules(load, tables) {
     const loaded = load(url, context, next)
     const [, name, file] = FIRST_PARTY.exec(url) ?? []
     if (!amendments[name] || typeof loaded.source !== 'string') return loaded
-    const { imports, functions } = amendments[name]
+    const { imports, functions, cut = '' } = amendments[name]
     const own = `globalThis[Symbol.for('${KEY}')]['${name}']`
-    const source = withImports(loaded.source, Object.keys(imports), own)
+    const source = withImports(loaded.source.replace(cut, ''), Object.keys(imports), own)
     const replaced = file === 'index' ? Object.keys(functions) : []
     return { ...loaded, source: source + replaced.map((each) => replacement(each, own)).join('') }
   }

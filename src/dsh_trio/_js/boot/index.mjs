@@ -13,7 +13,7 @@ import { readMetadataAtOnce } from './metadata.mjs'
 import { REUSED_PROXIES } from './proxies.mjs'
 import { openMemory, rememberResolutions } from './resolve.mjs'
 import { QUICK_SAVES } from './saves.mjs'
-import { rememberedStart, STOCK_START } from './start.mjs'
+import { rememberedStart, STOCK_START, UNSORTED } from './start.mjs'
 import { PLAIN_VALUES } from './values.mjs'
 
 const Module = process.getBuiltinModule('node:module')
@@ -45,6 +45,6 @@ export function speedUp({ cache, release, isStock }, replaceFile) {
 
 function amended(load, known, isStock) {
   deferHtmlParser()
-  const start = [...DEFERRED, rememberedStart(known), isStock ? STOCK_START : {}]
+  const start = [...DEFERRED, rememberedStart(known), UNSORTED, isStock ? STOCK_START : {}]
   return amendModules(load, [...start, ...PLAIN_VALUES, REUSED_PROXIES, QUICK_SAVES, QUICK_MISSES])
 }

@@ -1,5 +1,7 @@
 // Work that the runtime does at each start, although the result is always the same.
 
+import { forEach } from './amend.mjs'
+
 const PACKED = '/snapshot/'
 
 /** What depends only on the executable's own files is kept in `known`. */
@@ -28,6 +30,11 @@ export function rememberedStart(known) {
   }
   return { 'dsh-app-boot': { functions } }
 }
+
+/** Each sorts a list that nothing reads, and for that alone the rules of English are loaded. */
+export const UNSORTED = forEach('session-format-v0-to-v1 session-format-v1-to-v2', {
+  cut: '.sort((left, right) => left.localeCompare(right, "en"))',
+})
 
 /** With no plugins but the runtime's and ours, none can be for another release. */
 export const STOCK_START = {
