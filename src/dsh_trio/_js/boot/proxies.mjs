@@ -1,5 +1,5 @@
-// The plugin framework builds new proxies and a new context for each use of a service. They hold no
-// state, so the same ones can serve each use from one context.
+// For each use of a service, the plugin framework builds proxies and a context, which hold no state
+// and can be used again. It also builds an Error in case it fails, whose stack is the cost.
 
 export const REUSED_PROXIES = {
   cordis: {
@@ -9,6 +9,10 @@ export const REUSED_PROXIES = {
         return (ctx, service, tracker) =>
           made.get(ctx, service) ?? made.set(ctx, service, create(ctx, service, tracker))
       },
+      ReflectService: (service) => {
+        service.handler.get = withoutStackTrace(service.handler.get)
+        return service
+      },
       createShadow: (create) => {
         const made = new PairMap()
         return (ctx, service, property, proxy) =>
@@ -16,6 +20,23 @@ export const REUSED_PROXIES = {
       },
     },
   },
+}
+
+function withoutStackTrace(get) {
+  return (target, name, ctx) => {
+    if (typeof name === 'symbol' || name in target) return get(target, name, ctx)
+    const limit = Error.stackTraceLimit
+    Error.stackTraceLimit = 0
+    try {
+      return get(target, name, ctx)
+    } catch (error) {
+      Error.stackTraceLimit = limit
+      if (error instanceof Error) Error.captureStackTrace(error)
+      throw error
+    } finally {
+      Error.stackTraceLimit = limit
+    }
+  }
 }
 
 class PairMap {

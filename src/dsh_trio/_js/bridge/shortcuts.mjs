@@ -7,7 +7,6 @@ export function takeShortcuts(ctx, transport, lookup) {
   readLinesInLinearTime(transport)
   writeOncePerTick(transport)
   readStateWithoutProxies(plain(ctx, 'sessionProjections'))
-  lookUpServicesWithoutStackTraces(ctx.reflect?.constructor.handler)
 }
 
 /** The stock reader rescans its whole buffer for each chunk, so give it whole lines only. */
@@ -43,24 +42,4 @@ function readStateWithoutProxies(service) {
     typeof service?.[name] === 'function' &&
     [...String(service[name]).matchAll(/this\.?(\w*)/g)].every(([, used]) => known.includes(used))
   if (methods.every(isSelfContained)) service.stateOf = service.stateOf.bind(service)
-}
-
-/** Each look-up of a service builds an Error in case it fails, and its stack is the cost. */
-function lookUpServicesWithoutStackTraces(handler) {
-  const get = handler?.get
-  if (!String(get).includes('new Error(')) return
-  handler.get = (target, name, ctx) => {
-    if (typeof name === 'symbol' || name in target) return get(target, name, ctx)
-    const limit = Error.stackTraceLimit
-    Error.stackTraceLimit = 0
-    try {
-      return get(target, name, ctx)
-    } catch (error) {
-      Error.stackTraceLimit = limit
-      if (error instanceof Error) Error.captureStackTrace(error)
-      throw error
-    } finally {
-      Error.stackTraceLimit = limit
-    }
-  }
 }
