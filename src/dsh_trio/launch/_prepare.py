@@ -94,7 +94,7 @@ class Launch:
         self._scratch = scratch
         self._release = pinned_release(runtime)
         self._shortcuts = options.get("shortcuts") is not False and self._release is not None
-        self._is_stock = False
+        self._is_stock, self._runs_commands = False, True
         self._preload: dict[str, Any] = {"ownDotenv": bool(options.get("runtime_cwd"))}
         apply_options(env, options, self.home, self.initialize["cwd"])
         if env.get("DEEPSEEK_BASE_URL") and self.initialize["provider"] == DEFAULT_PROVIDER:
@@ -137,7 +137,8 @@ class Launch:
 
     def sandbox_problem(self) -> str | None:
         """What to fix, if the sandbox is on and has no backend. Blocks for a few milliseconds."""
-        if not self.sandboxed or self.env.get(MODE_VARIABLE) == UNSANDBOXED:
+        is_used = self.sandboxed and self._runs_commands
+        if not is_used or self.env.get(MODE_VARIABLE) == UNSANDBOXED:
             return None
         return missing_backend(find_bwrap(self.env, self.initialize["cwd"]))
 
@@ -191,6 +192,7 @@ class Launch:
             rows.append(isolation.plugin_row(bridge=self.bridge))
             if not is_extended:
                 spared = self._spare(profile, can_search=isolation.can_search)
+                self._runs_commands = not {"bash", "workflow"}.issubset(spared.tools)
         if theirs:
             rows.append(_rows.PATCH_CHECK)
         ours = _rows.added_rows(
