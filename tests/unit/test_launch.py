@@ -412,7 +412,7 @@ def test_sandbox_problem(program, workspace):
     ("tool", "needs_it"), [("read", False), ("bash", True), ("workflow", True)]
 )
 def test_only_an_agent_that_runs_commands_needs_bubblewrap(tool, needs_it, install_wheel):
-    install_wheel("0.2.1rc2")
+    install_wheel(CURRENT_NAME, "0.2.1rc2")
     with prepare(builtin_tools=[tool], env={"PATH": ""}) as launch:
         assert bool(launch.sandbox_problem()) == needs_it
 

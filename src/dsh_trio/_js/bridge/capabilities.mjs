@@ -1,7 +1,7 @@
 // What this runtime has, and which of our promises it lacks the internals for.
 
 import { isFiles } from './logs.mjs'
-import { takesImages } from './options.mjs'
+import { seesImages, takesImages } from './options.mjs'
 import { defaultMode } from './permissions.mjs'
 import { personaOf } from './prompts.mjs'
 import { drainOf, plain } from './services.mjs'
@@ -34,7 +34,7 @@ async function providersOf(ctx, server) {
     const model = async (id) => {
       const info = await ctx.llm.resolveModelInfo(provider, id).catch(() => undefined)
       const efforts = info && (info.reasoning?.efforts ?? []).map((effort) => effort.id)
-      return { id, images: await takesImages(ctx, provider, id), efforts }
+      return { id, images: seesImages(ctx, info), efforts }
     }
     providers[provider] = { models: await Promise.all(ids.map(model)) }
   }

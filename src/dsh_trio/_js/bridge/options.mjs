@@ -80,9 +80,11 @@ export function routeOf(server, run = {}) {
 }
 
 export async function takesImages(ctx, provider, model) {
-  if (!ctx.get('attachments')) return false
-  const info = await ctx.llm.resolveModelInfo(provider, model).catch(() => ({}))
-  return info.inputModalities?.includes('image') ?? true
+  return seesImages(ctx, await ctx.llm.resolveModelInfo(provider, model).catch(() => undefined))
+}
+
+export function seesImages(ctx, info) {
+  return Boolean(ctx.get('attachments')) && (info?.inputModalities?.includes('image') ?? true)
 }
 
 function withRoute(config, route) {

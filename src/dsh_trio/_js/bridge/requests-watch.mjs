@@ -2,6 +2,7 @@
 // connection, the address, and any error body that is not in their own format.
 
 import { AsyncLocalStorage } from 'node:async_hooks'
+import { scoped } from './heal-streams.mjs'
 
 const MAX_BODY_BYTES = 16_384
 const MAX_CAUSES = 8
@@ -37,12 +38,7 @@ export class Watch {
 
   /** The chunks of `start()`, each produced where `currentWatch` finds this watch. */
   over(start) {
-    const chunks = watches.run(this, () => start()[Symbol.asyncIterator]())
-    const steps = {
-      next: () => watches.run(this, () => chunks.next()),
-      return: async (value) => (await chunks.return?.(value)) ?? { done: true, value },
-    }
-    return { [Symbol.asyncIterator]: () => steps }
+    return scoped(watches, this, start)
   }
 
   /** A request may fetch several times, to upload files for example. The last one counts. */

@@ -1,14 +1,12 @@
 // Access to the runtime's services, where it offers no event for what we need.
 
+import { wrap as wrapOrFail } from '../plugins/services.mjs'
+
 export { original, plain } from '../plugins/services.mjs'
 
-/** Put `around(inner, ...args)` in place of a method, if the service has it. */
+/** As `wrap` of the launch's plugins, but a service that lacks the method is left alone. */
 export function wrap(service, method, around) {
-  const inner = service?.[method]
-  if (typeof inner !== 'function') return
-  service[method] = function (...args) {
-    return around((...passed) => inner.apply(this, passed), ...args)
-  }
+  if (typeof service?.[method] === 'function') wrapOrFail(service, method, around)
 }
 
 export function jobsOf(ctx, agent) {

@@ -3,6 +3,7 @@
 
 import { createRequire } from 'node:module'
 import { confine, effectiveMode, isConfined } from './confine.mjs'
+import { refuseDeltasThatAreNotText } from './deltas.mjs'
 import { limitInstructions } from './instructions.mjs'
 import { adjustRequests } from './outgoing.mjs'
 import { addressOf, holdRoutes, refuseUnnamedRoutes } from './routes.mjs'
@@ -30,6 +31,7 @@ export async function apply(ctx, config) {
       )
     }
     holdRoutes(ctx, config.routes)
+    refuseDeltasThatAreNotText(ctx)
     refuseUnnamedRoutes(ctx, this, [params.provider, ...config.routes.named])
     limitInstructions(ctx, config.instructions)
     confine(ctx, config.folders, FsError)

@@ -1,7 +1,6 @@
 // Gives each route the address, key, headers and timers that were asked for. This is done on the
 // adapters, because a patch would replace all else that the user has configured for them.
 
-import { refuseDeltasThatAreNotText } from './deltas.mjs'
 import { OWN_USER_AGENT } from './outgoing.mjs'
 import { plain, wrap } from './services.mjs'
 
@@ -37,7 +36,6 @@ export function holdRoutes(ctx, { nativeProvider, native, keys, idleMs, idleWasA
     amend(each, 'profiles', (profiles) => new Map([...profiles].map(asAsked)))
   }
   takeKeysFromEnvironment(plain(ctx, 'credentials'), keys)
-  refuseDeltasThatAreNotText(ctx)
 }
 
 /** Where a provider's requests go, or null if its adapter does not tell. */
