@@ -233,3 +233,14 @@ async def test_a_link_into_a_checkout_gets_its_files(version, options_for, gatew
             async with harness.session("one", cwd=tmp_path / "link") as session:
                 await session.run("Hi.")
     assert [json.dumps(request.body).count("MARK") for request in gateway.requests] == [1, 1]
+
+
+@pytest.mark.parametrize("spelling", ["link", "real"])
+async def test_a_linked_user_folder_is_no_checkout(spelling, options, gateway, tmp_path):
+    lay_out(tmp_path, {"real/.git": "", "real/AGENTS.md": "MARK", "real/project/file": ""})
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    gateway.script = echo
+    await run(
+        **options | {"cwd": tmp_path / spelling / "project"}, env={"HOME": f"{tmp_path}/link"}
+    )
+    assert "MARK" not in json.dumps(gateway.requests[0].body)

@@ -8,7 +8,7 @@ import pytest
 from dsh_trio import LaunchError, open_harness
 from dsh_trio.launch import install_runtime
 from dsh_trio.testing import Call
-from tests.support import CURRENT, echo, plugin_patch, subagent
+from tests.support import CURRENT, PREVIOUS, echo, plugin_patch, subagent
 
 
 async def run(**options):
@@ -135,6 +135,18 @@ async def test_files_that_were_missing_are_found_once_they_exist(options, gatewa
         assert await marks() == 2
         shutil.rmtree(workspace / ".agents")
         assert await marks() == 1
+
+
+async def test_a_session_of_the_previous_runtime_goes_on(options, gateway):
+    gateway.script = echo
+    for prompt, more in (
+        ("old", {"runtime_version": PREVIOUS}),
+        ("converted", {}),
+        ("new", {"shortcuts": False}),
+    ):
+        async with open_harness(**options | more, builtin_tools=[]) as harness:
+            await harness.run(prompt, session_id="one")
+    assert gateway.requests[-1].user_texts == ["old", "converted", "new"]
 
 
 async def test_shortcuts_change_nothing_for_the_model(options, gateway, workspace):

@@ -479,3 +479,9 @@ def test_bwrap_is_never_the_workspaces(tmp_path):
     env = {"PATH": os.pathsep.join(map(str, folders))}
     assert find_bwrap(env, str(tmp_path / "ws")) == str(tmp_path / "tools" / "bwrap")
     assert find_bwrap(env, str(tmp_path)) is None
+
+
+def test_a_path_is_not_taken_for_a_secret(program, workspace):
+    env = {"SSH_KEY_DIR": str(workspace), "SOME_TOKEN": "/b64/looks-like-a-path"}
+    with prepare(runtime_bin=program, env=env) as launch:
+        assert launch.redact(" ".join(env.values())) == f"{workspace} [redacted]"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import parse_qsl, quote, urlsplit
@@ -28,7 +29,12 @@ def secrets_of(options: LaunchOptions, env: Mapping[str, str]) -> set[str]:
     for provider in providers:
         known |= {each for each in _header_secrets(provider.headers) if len(each) > _LONGEST_FLAG}
     guessed = {value.strip() for value in _possible_secrets(options, env)}
-    return (known - {""}) | {value for value in guessed if len(value) >= _SHORTEST_GUESS}
+    return (known - {""}) | set(filter(_might_be_secret, guessed))
+
+
+def _might_be_secret(value: str) -> bool:
+    """The path in SSH_KEY_DIR is none, and an agent must be able to read it in an error."""
+    return len(value) >= _SHORTEST_GUESS and not (os.path.isabs(value) and os.path.exists(value))
 
 
 def spellings_of(secrets: Iterable[str]) -> list[str]:

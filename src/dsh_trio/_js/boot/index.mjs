@@ -10,6 +10,7 @@ import { compressSmallInputsAtOnce } from './compress.mjs'
 import { DEFERRED, deferHtmlParser } from './defer.mjs'
 import { rememberManifest } from './manifest.mjs'
 import { readMetadataAtOnce } from './metadata.mjs'
+import { MIGRATION_IN_PROCESS } from './migration.mjs'
 import { REUSED_PROXIES } from './proxies.mjs'
 import { openMemory, rememberResolutions } from './resolve.mjs'
 import { QUICK_SAVES } from './saves.mjs'
@@ -46,5 +47,6 @@ export function speedUp({ cache, release, isStock }, replaceFile) {
 function amended(load, known, isStock) {
   deferHtmlParser()
   const start = [...DEFERRED, rememberedStart(known), UNSORTED, isStock ? STOCK_START : {}]
-  return amendModules(load, [...start, ...PLAIN_VALUES, REUSED_PROXIES, QUICK_SAVES, QUICK_MISSES])
+  const turns = [...PLAIN_VALUES, REUSED_PROXIES, QUICK_SAVES, QUICK_MISSES]
+  return amendModules(load, [...start, ...turns, MIGRATION_IN_PROCESS])
 }

@@ -25,16 +25,6 @@ export const QUICK_SAVES = {
       }),
     },
   },
-  // It saves at each step's start, and again a moment later, before it asks the model.
-  'dsh-session-checkpoint-policy': {
-    functions: {
-      apply: (apply) => (ctx) =>
-        apply({
-          sessions: ctx.sessions,
-          on: (event, listener) => event === 'agent/pre-step' || ctx.on(event, listener),
-        }),
-    },
-  },
 }
 
 /** What the runtime uses of a FileHandle. */

@@ -67,6 +67,6 @@ export function real(path) {
 
 /** The checkout that a folder is part of. A user's home that is one holds nothing of a project. */
 export function repositoryOf(folder) {
-  if (folder === dirname(folder) || folder === homedir()) return undefined
+  if (folder === dirname(folder) || real(folder) === real(homedir())) return undefined
   return existsSync(join(folder, '.git')) ? folder : repositoryOf(dirname(folder))
 }
