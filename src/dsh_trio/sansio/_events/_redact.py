@@ -22,8 +22,10 @@ _NAMES = re.compile(rb"type|kind|code|method|role|status|stopReason|target|id|\w
 
 def without_secrets(redact: Callable[[str], str], notification: Notification) -> Notification:
     frame = notification.frame
+    if not ((b"rror" in frame or b"ail" in frame) and _FAILURE.search(frame)):
+        return notification
     whole = frame.decode(errors="replace")
-    if redact(whole) == whole or not _FAILURE.search(frame):
+    if redact(whole) == whole:
         return notification
 
     def clean(string: re.Match[bytes]) -> bytes:
