@@ -299,3 +299,22 @@ async def test_a_pool_deletes_a_subagent_that_another_runtime_has_open(gateway, 
             await pool.resume(child)
         await session.delete()
         assert await pool.sessions(subagents=True) == []
+
+
+@pytest.mark.parametrize("version", [CURRENT, PREVIOUS])
+async def test_a_long_or_torn_log_is_listed_and_keeps_its_image(gateway, options_for, version):
+    options = options_for(version) | {"provider": "own"}
+    models = [dsh_trio.Model("m", images=True)]
+    options["providers"] = {"own": gateway.provider("anthropic-messages", models)}
+    gateway.script = lambda _: "Seen."
+    async with open_harness(**options) as harness:
+        for id in ("deleted", "torn"):
+            await harness.run([png(1), "Look."], session_id=id)
+        await harness.run(os.urandom(100_000).hex(), session_id="long")
+    (long,), (torn,) = (options["home"].glob(f"sessions/*/{id}/*.zstd") for id in ("long", "torn"))
+    assert long.stat().st_size > 64 << 10
+    torn.write_bytes(torn.read_bytes() + torn.read_bytes()[:40])
+    async with open_harness(**options) as harness:
+        await harness.session("deleted").delete()
+        assert {info.id for info in await harness.sessions()} == {"long", "torn"}
+        assert (await harness.run("Again.", session_id="torn")).final_response == "Seen."

@@ -5,9 +5,10 @@ import re
 
 _MAX_QUOTE = 1000
 _MAX_READ = 64 << 10
+_PAGE_START = r"(?i)<(?:[!?]|(?:html|head|meta|title|style|script|body|center|div|h\d|p|pre)\b)"
 _MARKUP = r"(?is)<(script|style)\b.*?(?:</\1>|\Z)|<[^<>]*>"
 _CONTROLS = r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]"
-_KEY_CHARACTERS = "".join(map(chr, range(ord("!"), ord("~") + 1)))
+_KEY_CHARACTERS = "".join(map(chr, range(ord("!"), ord("~") + 1))).replace('"', "")
 
 
 def words_of(body: bytes | str) -> str:
@@ -15,7 +16,7 @@ def words_of(body: bytes | str) -> str:
     head = body[:_MAX_READ]
     text = head if isinstance(head, str) else head.decode(errors="replace")
     text = text.removeprefix("\ufeff").strip()
-    if text.startswith("<"):
+    if re.match(_PAGE_START, text):
         import html
 
         return html.unescape(re.sub(_MARKUP, " ", text))

@@ -85,17 +85,34 @@ export function saveTitle(persistence, header, title) {
 /** The text of a log, piece by piece, up to any damage. Each save is a zstd frame of whole lines. */
 export function* textsOf(log, bytes = fs.readFileSync(log)) {
   if (!log.endsWith('.zstd')) return yield bytes.toString()
-  for (let offset = 0; offset < bytes.length; ) {
-    let frame
+  for (let start = 0; start < bytes.length; ) {
+    let text
     try {
-      frame = zlib.zstdDecompressSync(bytes.subarray(offset), { info: true })
+      const end = frameEnd(bytes, start)
+      if (end > bytes.length) return
+      text = zlib.zstdDecompressSync(bytes.subarray(start, end)).toString()
+      start = end
     } catch {
       return
     }
-    if (!frame.engine.bytesWritten) return
-    offset += frame.engine.bytesWritten
-    yield frame.buffer.toString()
+    yield text
   }
+}
+
+/** By RFC 8878. Some versions of Node read on past a frame, and then lose it to a later cut. */
+function frameEnd(bytes, start) {
+  const flags = bytes.readUInt8(start + 4)
+  const isOneSegment = (flags >> 5) & 1
+  const windowSize = 1 - isOneSegment
+  let at = start + 5 + windowSize + [0, 1, 2, 4][flags & 3] + [isOneSegment, 2, 4, 8][flags >> 6]
+  for (let isLast = 0; !isLast; ) {
+    const block = bytes.readUIntLE(at, 3)
+    const isRepeatedByte = ((block >> 1) & 3) === 1
+    at += 3 + (isRepeatedByte ? 1 : block >> 3)
+    isLast = block & 1
+  }
+  const hasChecksum = flags & 4
+  return at + (hasChecksum ? 4 : 0)
 }
 
 function* firstLines(folder) {
