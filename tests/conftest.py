@@ -1,7 +1,9 @@
+import logging
 import os
 
 import pytest
 
+from dsh_trio._trio.launcher import warn_once
 from dsh_trio.testing import Gateway
 
 pytest_plugins = ["dsh_trio.testing.fixtures"]
@@ -17,6 +19,14 @@ def isolated_environment(monkeypatch, tmp_path):
     with Gateway() as unscripted:
         monkeypatch.setenv("DEEPSEEK_BASE_URL", unscripted.url)
         yield
+
+
+@pytest.fixture(autouse=True)
+def isolated_logging(monkeypatch):
+    """The command line sets up logging for its whole process, and some tests run it in theirs."""
+    monkeypatch.setattr(logging, "lastResort", logging.lastResort)
+    logging.getLogger("dsh_trio.sandbox").setLevel(logging.NOTSET)
+    warn_once.cache_clear()
 
 
 @pytest.fixture

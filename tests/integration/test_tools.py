@@ -10,7 +10,6 @@ import trio
 
 import dsh_trio
 from dsh_trio import ToolError, open_harness
-from dsh_trio._trio.launcher import warn_once
 from dsh_trio.testing import Call, HttpError, Reply
 from tests.support import VERSIONS, bash, echo, held, subagent, wait_for, was_told_of_subagent
 
@@ -205,7 +204,6 @@ async def test_structured_output(gateway, options):
 
 
 async def test_a_sandbox_without_a_backend_is_reported_once(gateway, options, tmp_path, caplog):
-    warn_once.cache_clear()
     for _ in range(2):
         async with open_harness(**options, env={"PATH": str(tmp_path)}) as harness:
             gateway.script = [bash("touch made"), "Refused."]
