@@ -103,7 +103,7 @@ class BridgeListener:
             else:
                 type, rule = "trio/heal-refused", msgspec.to_builtins(report.suggestion)
                 data |= {"advice": report.advice(), "code": report.code or "", "rule": rule}
-            self._link.router.route(local_event(report.session_id, type, data))
+            self._link.router.route([local_event(report.session_id, type, data)])
 
     def _respond(self, message: Request | Notification, answer: Any) -> None:
         if isinstance(message, Request):

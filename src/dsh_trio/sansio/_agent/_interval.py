@@ -6,6 +6,7 @@ from ..._errors import ProtocolError
 from .._events import (
     DELTA,
     AssistantMessage,
+    Burst,
     Compacted,
     Event,
     Feed,
@@ -14,6 +15,7 @@ from .._events import (
     HealRefused,
     InboxChanged,
     Notification,
+    Record,
     StatusChanged,
     TurnEnded,
     TurnStarted,
@@ -21,27 +23,6 @@ from .._events import (
     Usage,
     local_event,
 )
-from .._json import Frame
-
-WATCHED = frozenset(
-    {
-        "agent/inbox/spliced",
-        "assistant/message",
-        "compaction/summary",
-        "goal/change",
-        "job/registered",
-        "job/settled",
-        "session.status",
-        "subagent.finished",
-        "subagent.started",
-        "subagent/catalog",
-        "trio/heal-refused",
-        "trio/healed",
-        "turn/end",
-        "turn/start",
-    }
-)
-"""The types that a run must decode as they arrive. All others are only kept."""
 
 GOOD_ENDINGS = ("completed", "max-tokens")
 # Without these we cannot tell when the prompt's turn starts, or when and how the run ends.
@@ -56,7 +37,7 @@ class Interval:
         self.root = root
         self.error: Exception | None = None
         """What went wrong beside the agent's turns, such as a lost frame or a failed tool."""
-        self.frames: list[Frame] = []
+        self.record = Record()
         self.claimed = False
         """Whether the agent has taken up the prompt, so that what it does is ours."""
         self.rested = False
@@ -97,20 +78,21 @@ class Interval:
         if self.error is None:
             self.error = error
 
-    def keep(self, notification: Notification) -> None:
-        """Add a notification that has no bearing on the result."""
+    def keep(self, burst: Burst) -> None:
+        """Add notifications that have no bearing on the result."""
         if not self.claimed:
             return
-        feed = self._feed
-        if notification.type != DELTA:
-            self.frames.append(notification.frame)
-            if self.log is not None:
-                self.log.put(notification, counted=False)
-            if feed is not None:
-                feed.put(notification, counted=False)
-        elif feed is not None and self._wants_deltas(notification.session_id):
-            self._streamed.add(notification.session_id)
-            feed.put(notification)
+        self.record.add(burst)
+        feed, log = self._feed, self.log
+        for notification in burst if feed or log else ():
+            if notification.type != DELTA:
+                if log is not None:
+                    log.put(notification, counted=False)
+                if feed is not None:
+                    feed.put(notification, counted=False)
+            elif feed is not None and self._wants_deltas(notification.session_id):
+                self._streamed.add(notification.session_id)
+                feed.put(notification)
 
     def add(self, notification: Notification, event: Event, root_was_running: bool) -> None:
         if self.claimed:
@@ -153,7 +135,7 @@ class Interval:
     def _credit(self, notification: Notification, event: Event) -> None:
         if isinstance(event, AssistantMessage):
             self._stand_in_for_deltas(event)
-        self.keep(notification)
+        self.keep([notification])
         if isinstance(event, AssistantMessage | Compacted):
             self.usage += event.usage
         elif isinstance(event, Healed):
@@ -191,7 +173,7 @@ class Interval:
             for kind, text in (("reasoning", message.reasoning), ("text", message.text)):
                 if text:
                     chunk = {"type": f"{kind}-delta", "text": text}
-                    self.keep(local_event(session_id, DELTA, {"chunk": chunk}))
+                    self.keep([local_event(session_id, DELTA, {"chunk": chunk})])
         self._streamed.discard(session_id)
 
     def _require_readable(self, event: Event, needed: tuple[str, ...]) -> None:

@@ -149,7 +149,7 @@ class Link(Dispatcher):
         if isinstance(message, Notification) and message.type.startswith("trio/"):
             self._hear_bridge(message)
             if message.method == "trio/event":
-                self.router.route(message)
+                self.router.route([message])
         elif isinstance(message, Request) and message.method.startswith("trio/"):
             self._hear_bridge(message)
         else:

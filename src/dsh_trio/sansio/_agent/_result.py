@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from ..._errors import HarnessError
-from .._events import Event, Healed, HealRefused, Notification, ToolNames, Usage, reader_of
+from .._events import Event, Healed, HealRefused, Record, Usage
 from .._heal import HealRule
-from .._json import Frame
-from .._wire import is_whole_address, reread
 
 T = TypeVar("T")
 
@@ -30,18 +27,17 @@ class RunResult(Generic[T]):
     heals: list[Healed]
     output: T
     """The validated value if the run had `output=`, else None."""
-    _frames: list[Frame] = field(repr=False)
+    _record: Record = field(repr=False)
 
     @cached_property
     def notifications(self) -> list[Event]:
         """All that happened in the session and its descendants, in wire order, without deltas."""
-        return _decode(self._frames, lambda _: True)
+        return self._record.decode()
 
     @cached_property
     def events(self) -> list[Event]:
         """The root session's stored events."""
-        stored = (self.session_id, "session.event")
-        return _decode(self._frames, lambda it: (it.session_id, it.method) == stored)
+        return self._record.decode(only=(self.session_id, "session.event"))
 
 
 class TurnError(HarnessError):
@@ -76,26 +72,3 @@ class Failure(Exception):
         rule = refusal and refusal.data.get("rule")
         self.suggested_rule = HealRule(**rule) if rule else None
         self.code = code
-
-
-def _decode(frames: list[Frame], is_wanted: Callable[[Notification], bool]) -> list[Event]:
-    # Frames with one head share an id and a type, which saves a parse and a third of the memory.
-    kinds: dict[bytes, Any] = {}
-    events, name_tool = [], ToolNames().add_to
-    for frame in frames:
-        head = frame.partition(b',"seq":')[0] if type(frame) is bytes else b""
-        if (kind := kinds.get(head)) is None:
-            found = reread(frame)
-            origin: Any = {"session_id": found.session_id, "type": found.type}
-            kind = (
-                reader_of(found.type) if is_wanted(found) else None,
-                origin,
-                "tool/" in found.type,
-            )
-            if is_whole_address(head):
-                kinds[head] = kind
-        read, origin, is_of_tool = kind
-        if read:
-            origin["frame"] = frame
-            events.append(name_tool(read(origin)) if is_of_tool else read(origin))
-    return events

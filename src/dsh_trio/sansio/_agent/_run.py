@@ -262,7 +262,7 @@ class Run(Task[RunResult[Any]]):
             usage=self.usage,
             heals=interval.heals,
             output=self._output.value if self._output else None,
-            _frames=interval.frames,
+            _record=interval.record,
         )
 
 

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from ..._errors import JsonRpcError, ProtocolError, SessionNotFoundError, UnsupportedError
 from .._agenda import Steps
-from .._events import Event, ToolNames, payloads, without_secrets
+from .._events import Event, Record, ToolNames, payloads, without_secrets
 from .._json import dumps
 from .._wire import is_unknown_method, reread
 from ._admission import check_options, require, resolve
@@ -90,7 +90,7 @@ def compact(tree: Tree, mandate: Mandate) -> Steps[bool]:
     if failure := outcome.failure:
         shortfall = failure.code.lower() in ("aborted", "cancelled") and mandate.meter.shortfall()
         code, cause = ("BUDGET", shortfall) if shortfall else (failure.code, failure.message)
-        nothing = RunResult(tree.root, "", None, mandate.meter.usage, [], None, [])
+        nothing = RunResult(tree.root, "", None, mandate.meter.usage, [], None, Record())
         raise TurnError(
             link.launch.redact(f"{code}: the compaction failed: {cause}"), code, nothing
         )

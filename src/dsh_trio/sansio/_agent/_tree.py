@@ -20,11 +20,11 @@ from ..._errors import (
     UnsupportedError,
 )
 from .._agenda import Signal, Steps, Task
-from .._events import Notification, payloads
+from .._events import WATCHED, Burst, payloads
 from .._wire import is_unknown_method
 from ._activity import Activity
 from ._admission import Stored
-from ._interval import WATCHED, Interval
+from ._interval import Interval
 from ._link import Link
 from ._mandate import Dropped, Mandate
 from ._orders import Notice
@@ -66,7 +66,7 @@ class Tree:
         self._opening: Task[bool] | None = None
         self._probe: Task[None] | None = None
         self._may_be_stuck = False
-        self._held_events: list[Notification] | None = None
+        self._held_events: list[Burst] | None = None
 
     @property
     def at_rest(self) -> bool:
@@ -168,8 +168,8 @@ class Tree:
                     self.activity.running = self.is_unsure = True
                 interval.fail(error)
             self._held_events = None
-            for notification in held:
-                self.observe(notification)
+            for burst in held:
+                self.observe(burst)
                 yield ()  # The run may be over with any one of them.
 
         return self.spawn(steps())
@@ -213,10 +213,10 @@ class Tree:
         self._lose_track(error)
         return self.users > 0
 
-    def observe(self, notification: Notification) -> bool:
+    def observe(self, burst: Burst) -> bool:
         if self._held_events is not None:
-            self._held_events.append(notification)
-        elif notification.type in WATCHED:
+            self._held_events.append(burst)
+        elif (notification := burst[0]).type in WATCHED:
             event, was_running = notification.decode(), self.activity.running
             self.activity.track(event, self.link.has_wait)
             self._may_be_stuck |= event.type in _MAY_LEAVE_IT_STUCK
@@ -224,7 +224,7 @@ class Tree:
                 self.interval.add(notification, event, was_running)
             self.changed.ring()
         elif self.interval:
-            self.interval.keep(notification)
+            self.interval.keep(burst)
         return self.users + self.tasks > 0
 
     def _resume(self) -> Steps[bool]:

@@ -16,6 +16,7 @@ from . import payloads as wire
 from ._types import Event, Usage
 
 DELTA = "assistant/chunk"
+Reader = Callable[[Frame], Event]
 
 
 class Notification(Struct, frozen=True, gc=False):
@@ -33,8 +34,7 @@ class Notification(Struct, frozen=True, gc=False):
 
     def decode(self) -> Event:
         """The typed event. Never raises: what it cannot read is an UnknownEvent."""
-        origin: _Origin = {"session_id": self.session_id, "type": self.type, "frame": self.frame}
-        return reader_of(self.type)(origin)
+        return reader_of(self.session_id, self.type)(self.frame)
 
 
 def local_event(session_id: str | None, type: str, data: dict[str, Any]) -> Notification:
@@ -175,33 +175,33 @@ def read_data(frame: Frame, payload: Any) -> Any:
 
 
 @cache
-def _reader(type: str) -> Callable[[_Origin], Event]:
+def _recipe(type: str) -> tuple[Callable[[Frame], Any], Any, Callable[[Any, _Origin], Event]]:
     """Only for the types in the tables, which keeps the cache small."""
-    in_event = type in EVENT_TYPES
-    payload, build = EVENT_TYPES[type] if in_event else METHODS[type]
-    shape = _framed(payload, in_event)
-    decode = decoder_for(shape).decode
+    payload, build = EVENT_TYPES.get(type) or METHODS[type]
+    shape = _framed(payload, type in EVENT_TYPES)
+    return decoder_for(shape).decode, shape, build
 
-    def read(origin: _Origin) -> Event:
+
+def reader_of(session_id: str | None, type: str) -> Reader:
+    """What decodes one session's frames of one type. It never raises."""
+    origin: _Origin = {"session_id": session_id, "type": type, "frame": b""}
+    in_event = type in EVENT_TYPES
+    if not in_event and type not in METHODS:
+        return lambda frame: events.UnknownEvent(session_id=session_id, type=type, frame=frame)
+    decode, shape, build = _recipe(type)
+
+    def read(frame: Frame) -> Event:
+        origin["frame"] = frame
         try:
-            params = decode(origin["frame"]).params
+            params = decode(frame).params
         except (ValueError, RecursionError):
             try:
-                params = loads(origin["frame"], shape).params  # It repairs what it can.
+                params = loads(frame, shape).params  # It repairs what it can.
             except ProtocolError:
-                return _unknown(origin)
+                return events.UnknownEvent(**origin)
         return build(params.event.data if in_event else params, origin)
 
     return read
-
-
-def _unknown(origin: _Origin) -> Event:
-    return events.UnknownEvent(**origin)
-
-
-def reader_of(type: str) -> Callable[[_Origin], Event]:
-    """What decodes events of this type. It never raises, and does not keep its argument."""
-    return _reader(type) if type in EVENT_TYPES or type in METHODS else _unknown
 
 
 class ToolNames:
@@ -216,3 +216,6 @@ class ToolNames:
         elif type(event) is events.ToolResult:
             return replace(event, name=self._names.pop((event.session_id, event.call_id), ""))
         return event
+
+    def around(self, type: str, read: Reader) -> Reader:
+        return (lambda frame: self.add_to(read(frame))) if type.startswith("tool/") else read

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Protocol
 
 from .._agenda import Agenda
-from ._decode import Notification
+from ._burst import Burst
 from ._feed import BUDGET_BYTES, Feed
 from ._types import SubagentStarted
 
@@ -43,7 +43,7 @@ class Lineage:
 class Owner(Protocol):
     """Follows one session tree on behalf of its runs."""
 
-    def observe(self, notification: Notification) -> bool:
+    def observe(self, burst: Burst) -> bool:
         """Return whether it was expected."""
 
     def lose_frame(self, error: Exception) -> bool:
@@ -75,25 +75,22 @@ class Router:
             if not self._feeds[key]:
                 del self._feeds[key]
 
-    def route(self, notification: Notification) -> None:
-        session_id = notification.session_id
-        if notification.type == "subagent.started":
+    def route(self, burst: Burst) -> None:
+        session_id = burst[0].session_id
+        if burst[0].type == "subagent.started":
             # Before routing, or the child's first events would find no tree.
-            event = notification.decode()
+            event = burst[0].decode()
             if isinstance(event, SubagentStarted) and session_id is not None:
                 self.lineage.add(event.parent_id, session_id)
-        matched = False
-        feeds, parents = self._feeds, self.lineage.parents
-        if feeds and (None in feeds or session_id in feeds or session_id in parents):
-            for feed in self._feeds_for(session_id):
-                feed.put(notification)
-                matched = True
+        feeds = self._feeds_for(session_id) if self._feeds else []
+        is_expected = False
         while session_id is not None:
             if owner := self.owners.get(session_id):
-                matched = owner.observe(notification) or matched
-            session_id = parents.get(session_id)
-        if not matched:
-            self.unmatched.put(notification)
+                is_expected |= owner.observe(burst)
+            session_id = self.lineage.parents.get(session_id)
+        for feed in feeds or ([] if is_expected else [self.unmatched]):
+            for notification in burst:
+                feed.put(notification)
 
     def lose_frame(self, session_id: str, error: Exception) -> None:
         """Fail everyone who would have got a frame of this session."""

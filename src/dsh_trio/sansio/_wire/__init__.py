@@ -4,7 +4,7 @@ from ._connection import Connection
 from ._dispatcher import REQUEST_TIMEOUT, Dispatcher, is_unknown_method
 from ._framing import MAX_FRAME_BYTES
 from ._messages import Closed, FrameLost, Junk, Message, Request, RequestId, Response
-from ._parser import is_whole_address, reread
+from ._parser import reread
 from ._state import State
 
 __all__ = [
@@ -21,6 +21,5 @@ __all__ = [
     "Response",
     "State",
     "is_unknown_method",
-    "is_whole_address",
     "reread",
 ]

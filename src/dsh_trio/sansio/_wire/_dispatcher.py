@@ -14,7 +14,7 @@ from ..._errors import (
     SessionNotFoundError,
 )
 from .._agenda import Agenda, Machine, Pending, Signal
-from .._events import BUDGET_BYTES, Notification, Router
+from .._events import BUDGET_BYTES, WATCHED, Burst, Notification, Router
 from .._json import loads
 from ._connection import Connection
 from ._framing import MAX_FRAME_BYTES
@@ -111,21 +111,19 @@ class Dispatcher(Machine):
     def _dispatch(self, messages: list[Message], eof_error: HarnessError | None) -> None:
         if messages and isinstance(last := messages[-1], Closed):
             self.error = eof_error or ProtocolError(last.fault)
-        agenda, route = self.agenda, self.router.route
-        agenda.run()
-        for message in messages:
-            if type(message) is Notification and message.method == "session.event":
-                route(message)  # Nearly all are.
+        self.agenda.run()
+        for message in _in_bursts(messages):
+            if isinstance(message, list):
+                self.router.route(message)
             else:
                 self._take(message)
             # Now, so that tasks see replies and events in the order of the wire.
-            if agenda.ready:
-                agenda.run()
+            self.agenda.run()
 
     def _take(self, message: Message) -> None:
         match message:
             case Notification():
-                self.router.route(message)
+                self.router.route([message])
             case Response(id=id) if id in self._replies:
                 _answer(self._replies[id], message)
             case Request():
@@ -142,6 +140,21 @@ class Dispatcher(Machine):
                     reply.fail(self.error)
                 self.router.close(self.error)
                 self.changed.ring()
+
+
+def _in_bursts(messages: list[Message]) -> list[Message | Burst]:
+    """Gather each session's consecutive events that only need keeping. Nearly all are such."""
+    gathered: list[Message | Burst] = []
+    burst: Burst = []
+    for it in messages:
+        if type(it) is not Notification or it.method != "session.event" or it.type in WATCHED:
+            gathered.append(it)
+            burst = []
+        elif burst and it.session_id == burst[0].session_id:
+            burst.append(it)
+        else:
+            gathered.append(burst := [it])
+    return gathered
 
 
 def _answer(reply: _Reply, response: Response) -> None:

@@ -186,12 +186,6 @@ def _junk(reason: str, line: Frame) -> Junk:
     return Junk(reason, bytes(line[:HEAD_BYTES]))
 
 
-def is_whole_address(head: bytes) -> bool:
-    """Whether this start of a frame is its method, its session and its event's type."""
-    match = _HEAD.fullmatch(head)
-    return bool(match and match["type"])
-
-
 def reread(frame: Frame) -> Notification:
     """The notification that `frame` was accepted as before, or ProtocolError."""
     message = usual_notification(frame) or Parser().parse(frame)[-1]

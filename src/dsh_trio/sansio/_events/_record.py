@@ -1,0 +1,44 @@
+"""A run's notifications, kept as frames until someone asks for their events."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from .._json import Frame
+from ._burst import Burst
+from ._decode import DELTA, ToolNames, reader_of
+from ._types import Event
+
+Source = tuple[str | None, str]
+"""A session id and a method."""
+
+
+@dataclass
+class Record:
+    """Frames of one kind share its strings, which saves a parse and half the memory."""
+
+    _frames: list[Frame] = field(default_factory=list)
+    _kind_of_frame: list[int] = field(default_factory=list)
+    _kinds: list[tuple[Source, str]] = field(default_factory=list)
+    _numbers: dict[Source, dict[str, int]] = field(default_factory=dict)
+
+    def add(self, burst: Burst) -> None:
+        """Deltas are left out, as the message that follows them has the same text."""
+        source = burst[0].session_id, burst[0].method
+        numbers = self._numbers.setdefault(source, {})
+        for notification in burst:
+            if (type := notification.type) != DELTA:
+                if type not in numbers:
+                    numbers[type] = len(self._kinds)
+                    self._kinds.append((source, type))
+                self._kind_of_frame.append(numbers[type])
+                self._frames.append(notification.frame)
+
+    def decode(self, only: Source | None = None) -> list[Event]:
+        names = ToolNames()
+        readers = [
+            names.around(type, reader_of(source[0], type)) if only in (None, source) else None
+            for source, type in self._kinds
+        ]
+        pairs = zip(self._frames, self._kind_of_frame, strict=True)
+        return [read(frame) for frame, kind in pairs if (read := readers[kind])]
