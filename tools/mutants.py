@@ -25,6 +25,8 @@ MUTANTS = [
     ("A repeated reply is accepted", "connection", "del self._awaited[id]", "pass"),
     ("A timed-out request is still awaited", "dispatcher", "self._dispatcher.connection.forget(self.id)", "pass"),
     ("Requests outlive the connection", "dispatcher", "in list(self._replies.values())", "in ()"),
+    ("A burst spans two sessions", "dispatcher", "message.session_id == open_to", "open_to is not _NOBODY"),
+    ("A watched event hides in a burst", "dispatcher", " and message.type not in WATCHED:", ":"),
     ("Lineage accepts a cycle", "router", "if child in self._children and", "if False and"),
     ("A session's subscriber gets its descendants", "router", "descendants or not depth", "True"),
     ("A feed never frees its budget", "feed", "self._bytes -= size", "pass"),

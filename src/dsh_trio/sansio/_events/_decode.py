@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, TypedDict
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -44,12 +45,6 @@ def local_event(session_id: str | None, type: str, data: dict[str, Any]) -> Noti
     return Notification("trio/event", session_id, type, frame)
 
 
-class _Origin(TypedDict):
-    session_id: str | None
-    type: str
-    frame: Frame
-
-
 def _text(blocks: Iterable[wire.Block], kind: str = "text") -> str:
     return "".join([block.text for block in blocks if block.type == kind])
 
@@ -58,71 +53,69 @@ def _cause(failure: wire.Failure | None) -> tuple[str | None, str | None]:
     return (failure.code, failure.message) if failure else (None, None)
 
 
-def _delta(data: wire.Streamed, origin: _Origin) -> Event:
+def _delta(data: wire.Streamed) -> Event:
     match data.chunk:
         case wire.Chunk(type="text-delta", text=str(text)):
-            return events.TextDelta(text, **origin)
+            return events.TextDelta(text)
         case wire.Chunk(type="reasoning-delta", text=str(text)):
-            return events.ReasoningDelta(text, **origin)
+            return events.ReasoningDelta(text)
         case wire.Chunk(type="tool-call-delta") as chunk:
-            return events.ToolCallDelta(chunk.id, chunk.name, chunk.arguments_delta, **origin)
+            return events.ToolCallDelta(chunk.id, chunk.name, chunk.arguments_delta)
         case wire.Chunk(reason=wire.Reason(kind="error" | "aborted", failure=failure)):
-            return events.AttemptDiscarded(*_cause(failure), **origin)
-    return events.UnknownEvent(**origin)
+            return events.AttemptDiscarded(*_cause(failure))
+    return events.UnknownEvent()
 
 
-def _attempt(data: wire.Attempt, origin: _Origin) -> Event:
+def _attempt(data: wire.Attempt) -> Event:
     last = data.stream[-1].chunk if data.stream else None
     failure = last.reason.failure if last and last.reason else None
-    return events.AttemptDiscarded(*_cause(failure), **origin)
+    return events.AttemptDiscarded(*_cause(failure))
 
 
-def _retry(data: wire.Retry, origin: _Origin) -> Event:
+def _retry(data: wire.Retry) -> Event:
     failure = data.failure
-    return events.Retry(data.retry, data.delay_ms / 1000, failure.code, failure.message, **origin)
+    return events.Retry(data.retry, data.delay_ms / 1000, failure.code, failure.message)
 
 
-def _user_message(data: wire.Message, origin: _Origin) -> Event:
+def _user_message(data: wire.Message) -> Event:
     source = data.source.kind if data.source else "user"
-    return events.UserMessage(_text(data.content), source, **origin)
+    return events.UserMessage(_text(data.content), source)
 
 
-def _assistant_message(data: wire.Committed, origin: _Origin) -> Event:
+def _assistant_message(data: wire.Committed) -> Event:
     blocks, usage = data.message.content, data.usage or Usage()
     text, reasoning = _text(blocks), _text(blocks, "reasoning")
-    return events.AssistantMessage(text, reasoning, usage, data.interrupted, **origin)
+    return events.AssistantMessage(text, reasoning, usage, data.interrupted)
 
 
-def _request_ended(data: wire.Spending, origin: _Origin) -> Event:
+def _request_ended(data: wire.Spending) -> Event:
     usage = data.usage or Usage()
-    return events.RequestEnded(data.provider, data.model, usage, data.seconds, **origin)
+    return events.RequestEnded(data.provider, data.model, usage, data.seconds)
 
 
-def _tool_result(data: wire.Committed, origin: _Origin) -> Event:
+def _tool_result(data: wire.Committed) -> Event:
     message = data.message
     result = next((block for block in message.content if block.type == "tool-result"), message)
     call_id = message.source.call_id if message.source else ""
-    return events.ToolResult(call_id, _text(result.content), result.is_error, **origin)
+    return events.ToolResult(call_id, _text(result.content), result.is_error)
 
 
-def _turn_ended(data: wire.TurnEnd, origin: _Origin) -> Event:
-    return events.TurnEnded(data.reason.kind, *_cause(data.reason.error), **origin)
+def _turn_ended(data: wire.TurnEnd) -> Event:
+    return events.TurnEnded(data.reason.kind, *_cause(data.reason.error))
 
 
-def _inbox_changed(data: wire.Splice, origin: _Origin) -> Event:
+def _inbox_changed(data: wire.Splice) -> Event:
     ids = tuple([message.id for message in data.inserted])
     discarded = data.outcome == "canceled"
-    return events.InboxChanged(
-        data.target, data.start, data.removed_count, ids, discarded, **origin
-    )
+    return events.InboxChanged(data.target, data.start, data.removed_count, ids, discarded)
 
 
-def _subagent_finished(params: wire.Subagent, origin: _Origin) -> Event:
+def _subagent_finished(params: wire.Subagent) -> Event:
     text = _text(params.last_assistant_message)
-    return events.SubagentFinished(params.parent_session_id, params.status, text, **origin)
+    return events.SubagentFinished(params.parent_session_id, params.status, text)
 
 
-_Builder = tuple[Any, Callable[[Any, _Origin], Event]]
+_Builder = tuple[Any, Callable[[Any], Event]]
 
 EVENT_TYPES: dict[str, _Builder] = {
     DELTA: (wire.Streamed, _delta),
@@ -130,36 +123,30 @@ EVENT_TYPES: dict[str, _Builder] = {
     "assistant/message": (wire.Committed, _assistant_message),
     "user/message": (wire.Message, _user_message),
     "llm/retry": (wire.Retry, _retry),
-    "tool/call": (wire.ToolCall, lambda d, o: events.ToolCall(d.call_id, d.name, d.arguments, **o)),
+    "tool/call": (wire.ToolCall, lambda d: events.ToolCall(d.call_id, d.name, d.arguments)),
     "tool/result": (wire.Committed, _tool_result),
     "approval/asked": (
         wire.Question,
-        lambda d, o: events.ApprovalAsked(d.id, d.tool_name, d.call_id, d.reason, **o),
+        lambda d: events.ApprovalAsked(d.id, d.tool_name, d.call_id, d.reason),
     ),
-    "approval/decided": (wire.Decision, lambda d, o: events.ApprovalDecided(d.id, d.outcome, **o)),
-    "step/start": (wire.Step, lambda d, o: events.StepStarted(d.turn, d.step, **o)),
-    "step/end": (wire.Step, lambda d, o: events.StepEnded(d.turn, d.step, **o)),
-    "turn/start": (wire.TurnStart, lambda d, o: events.TurnStarted(d.turn, **o)),
+    "approval/decided": (wire.Decision, lambda d: events.ApprovalDecided(d.id, d.outcome)),
+    "step/start": (wire.Step, lambda d: events.StepStarted(d.turn, d.step)),
+    "step/end": (wire.Step, lambda d: events.StepEnded(d.turn, d.step)),
+    "turn/start": (wire.TurnStart, lambda d: events.TurnStarted(d.turn)),
     "turn/end": (wire.TurnEnd, _turn_ended),
     "agent/inbox/spliced": (wire.Splice, _inbox_changed),
-    "goal/change": (wire.GoalChange, lambda d, o: events.GoalChanged(d.operation, **o)),
-    "compaction/summary": (wire.Summary, lambda d, o: events.Compacted(d.usage or Usage(), **o)),
+    "goal/change": (wire.GoalChange, lambda d: events.GoalChanged(d.operation)),
+    "compaction/summary": (wire.Summary, lambda d: events.Compacted(d.usage or Usage())),
     "trio/request": (wire.Spending, _request_ended),
-    "trio/healed": (
-        wire.Heal,
-        lambda d, o: events.Healed(d.provider, d.model, d.evidence, d.repairs, **o),
-    ),
+    "trio/healed": (wire.Heal, lambda d: events.Healed(d.provider, d.model, d.evidence, d.repairs)),
     "trio/heal-refused": (
         wire.Heal,
-        lambda d, o: events.HealRefused(d.provider, d.model, d.advice, d.code, **o),
+        lambda d: events.HealRefused(d.provider, d.model, d.advice, d.code),
     ),
 }
 METHODS: dict[str, _Builder] = {
-    "session.status": (wire.Status, lambda p, o: events.StatusChanged(p.status, **o)),
-    "subagent.started": (
-        wire.Subagent,
-        lambda p, o: events.SubagentStarted(p.parent_session_id, **o),
-    ),
+    "session.status": (wire.Status, lambda p: events.StatusChanged(p.status)),
+    "subagent.started": (wire.Subagent, lambda p: events.SubagentStarted(p.parent_session_id)),
     "subagent.finished": (wire.Subagent, _subagent_finished),
 }
 
@@ -175,7 +162,7 @@ def read_data(frame: Frame, payload: Any) -> Any:
 
 
 @cache
-def _recipe(type: str) -> tuple[Callable[[Frame], Any], Any, Callable[[Any, _Origin], Event]]:
+def _recipe(type: str) -> tuple[Callable[[Frame], Any], Any, Callable[[Any], Event]]:
     """Only for the types in the tables, which keeps the cache small."""
     payload, build = EVENT_TYPES.get(type) or METHODS[type]
     shape = _framed(payload, type in EVENT_TYPES)
@@ -184,22 +171,21 @@ def _recipe(type: str) -> tuple[Callable[[Frame], Any], Any, Callable[[Any, _Ori
 
 def reader_of(session_id: str | None, type: str) -> Reader:
     """What decodes one session's frames of one type. It never raises."""
-    origin: _Origin = {"session_id": session_id, "type": type, "frame": b""}
     in_event = type in EVENT_TYPES
     if not in_event and type not in METHODS:
         return lambda frame: events.UnknownEvent(session_id=session_id, type=type, frame=frame)
     decode, shape, build = _recipe(type)
 
     def read(frame: Frame) -> Event:
-        origin["frame"] = frame
         try:
             params = decode(frame).params
         except (ValueError, RecursionError):
             try:
                 params = loads(frame, shape).params  # It repairs what it can.
             except ProtocolError:
-                return events.UnknownEvent(**origin)
-        return build(params.event.data if in_event else params, origin)
+                return events.UnknownEvent(session_id=session_id, type=type, frame=frame)
+        event = build(params.event.data if in_event else params)
+        return replace(event, session_id=session_id, type=type, frame=frame)
 
     return read
 
@@ -208,14 +194,14 @@ class ToolNames:
     """A result's frame does not name its tool, so whoever reads events in order remembers it."""
 
     def __init__(self) -> None:
-        self._names: dict[tuple[str | None, str], str] = {}
+        self._open_calls: defaultdict[str | None, dict[str, str]] = defaultdict(dict)
 
     def add_to(self, event: Event) -> Event:
         if type(event) is events.ToolCall:
-            self._names[event.session_id, event.call_id] = event.name
+            self._open_calls[event.session_id][event.call_id] = event.name
         elif type(event) is events.ToolResult:
-            return replace(event, name=self._names.pop((event.session_id, event.call_id), ""))
+            calls = self._open_calls[event.session_id]
+            event = replace(event, name=calls.pop(event.call_id, ""))
+            if not calls:
+                del self._open_calls[event.session_id]
         return event
-
-    def around(self, type: str, read: Reader) -> Reader:
-        return (lambda frame: self.add_to(read(frame))) if type.startswith("tool/") else read

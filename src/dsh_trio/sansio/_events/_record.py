@@ -27,18 +27,23 @@ class Record:
         source = burst[0].session_id, burst[0].method
         numbers = self._numbers.setdefault(source, {})
         for notification in burst:
-            if (type := notification.type) != DELTA:
-                if type not in numbers:
-                    numbers[type] = len(self._kinds)
-                    self._kinds.append((source, type))
-                self._kind_of_frame.append(numbers[type])
-                self._frames.append(notification.frame)
+            if (kind := numbers.get(notification.type)) is None:
+                if notification.type == DELTA:
+                    continue
+                kind = numbers[notification.type] = len(self._kinds)
+                self._kinds.append((source, notification.type))
+            self._kind_of_frame.append(kind)
+            self._frames.append(notification.frame)
 
     def decode(self, only: Source | None = None) -> list[Event]:
-        names = ToolNames()
         readers = [
-            names.around(type, reader_of(source[0], type)) if only in (None, source) else None
+            reader_of(source[0], type) if only in (None, source) else None
             for source, type in self._kinds
         ]
-        pairs = zip(self._frames, self._kind_of_frame, strict=True)
-        return [read(frame) for frame, kind in pairs if (read := readers[kind])]
+        is_of_tool = [type.startswith("tool/") for _, type in self._kinds]
+        with_name = ToolNames().add_to
+        return [
+            with_name(read(frame)) if is_of_tool[kind] else read(frame)
+            for frame, kind in zip(self._frames, self._kind_of_frame, strict=True)
+            if (read := readers[kind])
+        ]

@@ -36,11 +36,11 @@ class Usage(Struct, frozen=True, gc=False, rename="camel"):
 class Event(Struct, frozen=True, gc=False, kw_only=True):
     """One notification from the runtime. The raw payload is decoded each time you ask for it."""
 
-    session_id: str | None
+    session_id: str | None = None
     """The session it happened in: the run's own, or a subagent's."""
-    type: str
+    type: str = ""
     """The runtime's event type, such as `turn/end`; for other notifications, the method."""
-    frame: Frame
+    frame: Frame = b"{}"
     """The JSON-RPC frame."""
 
     @property

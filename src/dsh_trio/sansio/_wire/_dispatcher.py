@@ -21,6 +21,7 @@ from ._framing import MAX_FRAME_BYTES
 from ._messages import Closed, FrameLost, Junk, Message, Request, RequestId, Response
 
 REQUEST_TIMEOUT = 300.0
+_NOBODY = object()
 
 
 class _Reply(Pending[Any]):
@@ -143,17 +144,19 @@ class Dispatcher(Machine):
 
 
 def _in_bursts(messages: list[Message]) -> list[Message | Burst]:
-    """Gather each session's consecutive events that only need keeping. Nearly all are such."""
+    """The same messages, with the sessions' events, which are nearly all, gathered in bursts."""
     gathered: list[Message | Burst] = []
     burst: Burst = []
-    for it in messages:
-        if type(it) is not Notification or it.method != "session.event" or it.type in WATCHED:
-            gathered.append(it)
-            burst = []
-        elif burst and it.session_id == burst[0].session_id:
-            burst.append(it)
+    open_to: object = _NOBODY
+    for message in messages:
+        if type(message) is not Notification or message.method != "session.event":
+            gathered.append(message)
+            open_to = _NOBODY
+        elif message.session_id == open_to and message.type not in WATCHED:
+            burst.append(message)
         else:
-            gathered.append(burst := [it])
+            gathered.append(burst := [message])
+            open_to = _NOBODY if message.type in WATCHED else message.session_id
     return gathered
 
 

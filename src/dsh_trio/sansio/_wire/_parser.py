@@ -73,7 +73,7 @@ def read_usual(lines: Iterator[Any], into: list[Message]) -> Any:
         except (ValueError, TypeError, RecursionError):
             return line
         address, method = frame.params, frame.method
-        type = address.event.type if address.event else None
+        type = None if address.event is None else address.event.type
         session_id = address.session_id or address.child_session_id
         into.append(Notification(method, session_id, type or method, line))
     return None
