@@ -345,7 +345,9 @@ async def stored_sessions(world, session):
     await world.refusal(harness.session("missing").history())
     await world.refusal(harness.session(session.id, cwd="/").run("Elsewhere."))
     async with open_harness(**world.options) as other:
-        assert await world.refusal(other.resume(session.id)) is dsh_trio.SessionBusyError
+        await other.resume(session.id)  # The refused run has left it shut.
+        assert await world.refusal(harness.resume(session.id)) is dsh_trio.SessionBusyError
+        assert await world.refusal(session.run("Taken.")) is dsh_trio.SessionBusyError
 
 
 async def stock_methods(world, session):

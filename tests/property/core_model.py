@@ -316,6 +316,6 @@ class Runtime:
         return {}
 
     def _create(self, agent):
-        if agent.stored and not agent.is_open:
+        if agent.stored and not (agent.is_open or self.bridge):
             raise Refusal(f'session "{agent.id}" already exists')
         agent.is_open = agent.stored = True

@@ -152,6 +152,17 @@ def test_a_tree_subscription_gets_its_tree_and_no_other(first, second, random):
         assert [event.frame + b"\n" for event in iter(source.take, None)] == tree.frames
 
 
+@given(st.lists(st.sampled_from("ab")))
+def test_sessions_that_share_a_read_each_get_their_own_events(owners):
+    dispatcher = Dispatcher()
+    feeds = {id: dispatcher.router.subscribe(id) for id in "ab"}
+    event = '{"method":"session.event","params":{"sessionId":"%s","event":{"type":"t","seq":%d}}}\n'
+    dispatcher.receive_data("".join(event % (id, seq) for seq, id in enumerate(owners)).encode())
+    for id, feed in feeds.items():
+        expected = [seq for seq, owner in enumerate(owners) if owner == id]
+        assert [event.seq for event in iter(feed.take, None)] == expected
+
+
 @given(st.lists(st.none() | st.sampled_from([1, 700, 2000, 50_000]), min_size=10))
 def test_a_feed_keeps_to_its_budget_and_drops_nothing_in_silence(sizes):
     feed, waiting = Feed(Agenda(), 5000), []

@@ -166,7 +166,6 @@ def test_a_session_whose_opening_timed_out_is_brought_to_rest_before_its_next_ru
     runtime.answer("trio/run/end")
     assert isinstance(first.error, RequestTimeoutError)
     runtime.engine.run(RunSpec("s", "hi"))
-    runtime.answer("trio/session/resume")
     assert runtime.last("trio/run/end")["params"]["cancel"]
 
 
@@ -182,7 +181,6 @@ def test_params_that_cannot_be_sent_later_fail_their_own_work():
     runtime = Wire()
     run = runtime.engine.run(RunSpec("s", "hi", cwd="/\udcff"))
     moved = runtime.engine.working_directory("s", "\udcff")
-    runtime.answer("trio/session/resume")
     runtime.answer("trio/run/end")
     runtime.answer("trio/session/create")
     assert isinstance(run.error, ValueError)

@@ -172,15 +172,14 @@ class Server(trio.abc.Stream):
         if self._cwd is None:
             raise _Refusal("SDK server is not initialized")
         id, cwd = params["sessionId"], params.get("cwd")
-        if self.is_bridged and id in self.fake._store:
+        stored = self.fake._store.get(id)
+        if cwd and stored and cwd != stored.cwd:
+            raise _Refusal(f'invalid: session "{id}" has the workspace {stored.cwd}, not {cwd}')
+        if self.is_bridged and stored:
             self._resume_and_clear(params)
         agent = self.agents.get(id) or self.create(id, cwd or self._cwd)
         if agent.parent:
             raise not_modelled("talking to a running subagent")
-        if cwd and cwd != agent.stored.cwd:
-            raise _Refusal(
-                f'invalid: session "{id}" has the workspace {agent.stored.cwd}, not {cwd}'
-            )
         return agent
 
     def _live(self, params: Json) -> Agent:

@@ -9,10 +9,16 @@ import { entriesOf, folderName, isFiles } from './logs.mjs'
 const SAMPLE = 8
 
 export class Lookup {
-  /** The ids that were made up a moment ago, while their sessions are being created. */
-  madeUp = new Set()
+  /** The ids that no workspace held a moment ago, while their sessions are being created. */
+  #absent = new Set()
   /** For each such id, the only workspace's folder that could hold it. */
   #only = new Map()
+
+  /** Await `create()` for an id that was just made up, or just searched for in vain. */
+  knowingAbsent(id, create) {
+    this.#absent.add(id)
+    return create().finally(() => this.#absent.delete(id))
+  }
 
   /** Take over the searches of `persistence`, if they have the shape that we expect. */
   install(persistence) {
@@ -28,7 +34,7 @@ export class Lookup {
     const lookup = this
     persistence.create = async function (header, ...rest) {
       const { id, origin } = header
-      if (lookup.madeUp.has(id) || origin === 'subagent') {
+      if (lookup.#absent.has(id) || origin === 'subagent') {
         lookup.#only.set(id, [dirname(dirname(persistence.locate(header).path))])
       }
       try {

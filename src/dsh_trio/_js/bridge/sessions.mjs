@@ -34,49 +34,22 @@ export class Sessions {
 
   /** Open a session, stored or new. A new one gets the workspace `cwd`, and is a child of `parent`. */
   async open({ sessionId: id, cwd, parent, new: isNew }) {
-    let agent = this.get(id)
-    if (!agent) {
-      const usual = this.#ctx.sessions.get(parent)?.header.cwd ?? this.#server.cwd
-      const meta = { cwd: withinCheckout(cwd ?? usual), ...(parent && { parentSession: parent }) }
-      if (isNew) this.lookup.madeUp.add(id)
-      agent = await this.create(id, { meta })
-        .finally(() => this.lookup.madeUp.delete(id))
-        .catch((error) => {
-          if (error.message.endsWith('already exists')) return this.resume(id)
-          throw error
-        })
-      if (parent) await this.#followDirectory(agent, this.#ctx.agents.get(parent))
-    }
+    const wasOpen = Boolean(this.get(id))
+    const agent = this.get(id) ?? (await this.#resumeOrCreate(id, cwd, parent, isNew))
     const workspace = agent.session.header.cwd
     if (cwd && cwd !== workspace && real(cwd) !== real(workspace)) {
+      if (!wasOpen) await this.close(id) // The client takes the error to mean that it stayed shut.
       throw invalid(`session "${id}" has the workspace ${workspace}, not ${cwd}`)
     }
     return agent
   }
 
-  create(sessionId, options) {
-    return this.#adopt(sessionId, async (agents, agentOptions) => {
-      const persistence = plain(this.#ctx, 'sessionPersistence')
-      // Before 0.1.5 a stored id fails only at the first save, and no event means no file.
-      if (persistence && !persistence.open) {
-        if (await persistence.loadStored?.(sessionId)) {
-          throw new Error(`session "${sessionId}" already exists`)
-        }
-        options = { seed: [], ...options }
-      }
-      return agents.create({ sessionId, agentOptions, ...options })
-    })
+  create(id, options) {
+    return this.#adopt(id, () => this.#startNew(id, options))
   }
 
   async resume(id) {
-    if (this.get(id)) return this.get(id)
-    if (!this.#ctx.get('sessionPersistence')) throw notFound(id)
-    const agent = await this.#adopt(id, (agents, agentOptions) =>
-      agents.resume({ resumeSessionId: id, agentOptions }),
-    )
-    // A prompt left queued by a crash has had its error, and must not run ahead of the next one.
-    agent.cancel(BY_USER)
-    return agent
+    return this.get(id) ?? this.#adopt(id, () => this.#startStored(id))
   }
 
   /** Do `work` on a stored session, save it, and leave it open only if it was. */
@@ -135,13 +108,55 @@ export class Sessions {
     await directories.set(child, await directories.ensure(parent))
   }
 
+  /** Both are tried under one claim, so that one search of the workspaces is enough. */
+  async #resumeOrCreate(id, cwd, parent, isNew) {
+    let isCreated = false
+    const resume = () => this.#startStored(id)
+    const create = async () => {
+      const usual = this.#ctx.sessions.get(parent)?.header.cwd ?? this.#server.cwd
+      const meta = { cwd: withinCheckout(cwd ?? usual), ...(parent && { parentSession: parent }) }
+      const handle = await this.lookup.knowingAbsent(id, () => this.#startNew(id, { meta }))
+      isCreated = true
+      return handle
+    }
+    const agent = await this.#adopt(id, () =>
+      isNew
+        ? create().catch(onlyIf('already exists', resume))
+        : resume().catch(onlyIf(notFound(id).message, create)),
+    )
+    if (parent && isCreated) await this.#followDirectory(agent, this.#ctx.agents.get(parent))
+    return agent
+  }
+
+  async #startNew(sessionId, options) {
+    const persistence = plain(this.#ctx, 'sessionPersistence')
+    // Before 0.1.5 a stored id fails only at the first save, and no event means no file.
+    if (persistence && !persistence.open) {
+      if (await persistence.loadStored?.(sessionId)) {
+        throw new Error(`session "${sessionId}" already exists`)
+      }
+      options = { seed: [], ...options }
+    }
+    const agentOptions = routeOf(this.#server)
+    return this.#server.ctx.agents.create({ sessionId, agentOptions, ...options })
+  }
+
+  async #startStored(id) {
+    if (!this.#ctx.get('sessionPersistence')) throw notFound(id)
+    const agentOptions = routeOf(this.#server)
+    const handle = await this.#server.ctx.agents.resume({ resumeSessionId: id, agentOptions })
+    // A prompt left queued by a crash has had its error, and must not run ahead of the next one.
+    handle.agent.cancel(BY_USER)
+    return handle
+  }
+
   async #adopt(id, start) {
     if (this.#server.shuttingDown) throw new Error('SDK server is shutting down')
     if (this.#opening.has(id)) throw busy(id)
     this.claims.take(id)
     this.#opening.add(id)
     try {
-      const handle = await start(this.#server.ctx.agents, routeOf(this.#server))
+      const handle = await start()
       this.#server.sessions.set(id, { handle })
       this.#retitled.add(handle.agent.session)
       return handle.agent
@@ -152,6 +167,11 @@ export class Sessions {
       this.#opening.delete(id)
     }
   }
+}
+
+const onlyIf = (ending, instead) => (error) => {
+  if (error.message.endsWith(ending)) return instead()
+  throw error
 }
 
 /** The runtime looks for a checkout's instructions above the path as it is spelt, past no link. */

@@ -138,7 +138,7 @@ class Run(Task[RunResult[Any]]):
         self._tree = tree
         check_options(link, self._asked, spec.options.named + (["output"] if spec.output else []))
         try:
-            if not is_new:
+            if not (is_new or link.launch.bridge):  # The bridge resumes it as the run begins.
                 yield from tree.open()
             parent = self._mandate.parent
             stored = yield from tree.begin(

@@ -51,9 +51,10 @@ def resume(tree: Tree) -> Steps[None]:
 def open_or_create(tree: Tree, cwd: str | None) -> Steps[None]:
     if cwd:
         tree.link.need_bridge("a session's own cwd=")
-    yield from tree.open()
     if tree.link.launch.bridge:  # Its reply also shows that the runtime lives.
         yield from tree.create("trio/session/create", cwd=cwd)
+    else:
+        yield from tree.open()
 
 
 def working_directory(tree: Tree, change_to: str | None) -> Steps[str]:
