@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -53,18 +54,19 @@ class Web:
         self.patch = self.home / "profiles/web/cordis.patch.yml"
         self.log = folder / "stderr"
         self.process = self.page = None
+        self.hold = threading.Event()  # What the reply to a prompt that begins with "held" awaits.
         self._workspace = folder / "workspace"
         self._workspace.mkdir()
         self._gateway = gateway
         gateway.script = self._answer
 
-    @staticmethod
-    def _answer(request):
+    def _answer(self, request):
         prompt = typed_prompt(request)
         if prompt is None:
             return "A title"
-        ending = prompt.split()[0]
-        return Reply(f"re: {prompt}", ending=ending if ending in ENDINGS else "stop-reason")
+        word = prompt.split()[0]
+        ending = word if word in ENDINGS else "stop-reason"
+        return Reply(f"re: {prompt}", ending=ending, hold=self.hold if word == "held" else None)
 
     def use_third_party_route(self, model):
         """Chat through a provider that retries."""
@@ -151,6 +153,9 @@ class Web:
     def chat(self, prompt):
         """Send a prompt, and see it answered at the first try."""
         self.send(prompt)
+        self.expect_answer(prompt)
+
+    def expect_answer(self, prompt):
         expect(self.page.get_by_text(f"re: {prompt}", exact=True)).to_be_visible()
         expect(self.page.get_by_role("button", name="Send message")).to_be_visible()
         assert self.requests_for(prompt) == 1

@@ -172,6 +172,25 @@ def test_the_last_good_rules_really_stay_in_force(web, provider):
     web.expect_repairs("a new healer")
 
 
+def test_a_reply_that_streams_while_the_runtime_reloads_the_plugin_is_repaired(web, tmp_path):
+    web.reset(TWO_RULES, RETRYING)
+    prompt, reloaded, witness = "held over a reload", tmp_path / "reloaded", tmp_path / "row.mjs"
+    witness.write_text(
+        "import { writeFileSync } from 'node:fs'\n"
+        f"export const apply = () => writeFileSync({json.dumps(str(reloaded))}, '')"
+    )
+    web.close()
+    web.send(prompt)
+    until(lambda: web.requests_for(prompt))
+    # An edit of the row itself, unlike one of its config, makes the runtime apply it anew.
+    row = f"- insert:\n    - {{id: witness, name: '{witness.as_uri()}'}}\n"
+    web.write_rules(TWO_RULES.replace("    rules:", "  rules:") + row)
+    until(reloaded.exists)
+    web.hold.set()
+    web.expect_answer(prompt)
+    web.open_settings()
+
+
 def test_rows_that_do_not_count_are_shown(web):
     web.reset(TWO_RULES + NO_RULES)
     expect(web.region).to_contain_text("line 2: a later row of id 'missing-stop-heal' replaces")

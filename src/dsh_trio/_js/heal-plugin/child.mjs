@@ -5,6 +5,7 @@ import { JsonRpcLineTransport } from '@deepseek-ai/dsh-sdk-protocol'
 
 const COMMAND_FILE = new URL('healer.json', import.meta.url)
 const REPLY_TIMEOUT_MS = 10_000
+const LINGER_MS = 5000
 const KEPT_STDERR = 2000
 const SECRET_NAME = /KEY|TOKEN|SECRET|PASSWORD/i
 
@@ -15,6 +16,7 @@ export class HealerProcess {
   #onReport
   #running = null
   #closed = false
+  #closing
 
   constructor(onReport) {
     this.#onReport = onReport
@@ -41,9 +43,16 @@ export class HealerProcess {
     this.#running?.transport.notify(method, params)
   }
 
-  close() {
-    this.#closed = true
-    this.#running?.kill()
+  /** Returns what ends the use. The process is then stopped, unless another use begins soon. */
+  use() {
+    clearTimeout(this.#closing)
+    this.#closed = false
+    return () => {
+      this.#closing = setTimeout(() => {
+        this.#closed = true
+        this.#running?.kill()
+      }, LINGER_MS).unref()
+    }
   }
 
   #start() {

@@ -17,16 +17,17 @@ export const inject = ['loader']
 // unload the page that would explain it.
 export const Config = z.any().default({}).volatile?.()
 
-// Some edits make the runtime apply the plugin anew. These two outlive that, and the healer.
+// Some edits make the runtime apply the plugin anew. These outlive that, so that a reply which is
+// streaming just then is still repaired. The first two also outlive the healer's process.
 let lastGood = []
 let reports = []
+const healer = new HealerProcess(record)
 
 export function apply(ctx) {
   const profile = ctx.get('profileContext')
   if (!profile) return log('this runtime is too old for the plugin, which needs 0.2.1')
 
-  const healer = new HealerProcess(record)
-  ctx.effect(() => () => healer.close())
+  ctx.effect(() => healer.use())
 
   async function askWithRules(method, params, row = readRow(profile)) {
     const answer = await healer.request(method, { ...params, row, lastGood })
