@@ -30,6 +30,11 @@ class SessionNotFoundError(JsonRpcError):
 class SessionBusyError(JsonRpcError):
     """Another runtime has this session open."""
 
+    @property
+    def session_id(self) -> str:
+        """The one that is open. After `delete()`, it may be a subagent's."""
+        return self.message.partition('"')[2].rpartition('"')[0]
+
 
 class ArgumentError(JsonRpcError, ValueError):
     """An argument does not fit this runtime or session, such as a tool name that it lacks.

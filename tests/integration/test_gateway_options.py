@@ -1,10 +1,12 @@
 """What ordinary gateways and MCP servers need, through the real runtimes."""
 
+import json
 import socket
 import ssl
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -168,16 +170,64 @@ async def test_a_failed_mcp_server_is_quoted(version, options_for):
 
 
 async def test_mcp_servers_that_hang_at_start_are_named(options):
-    with socket.create_server(("127.0.0.1", 0)) as deaf:
+    def send_only_headers():
+        connection, _ = mute.accept()
+        with connection:
+            connection.recv(65536)
+            connection.sendall(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n")
+            with suppress(ConnectionError):
+                while connection.recv(65536):
+                    pass
+
+    loopback = ("127.0.0.1", 0)
+    with socket.create_server(loopback) as deaf, socket.create_server(loopback) as mute:
+        threading.Thread(target=send_only_headers, daemon=True).start()
         servers = {
             "fine": McpServer(sys.executable, ["-c", SLOW_MCP_SERVER]),
-            "db": McpServer("sh", ["-c", "echo A banner; cat >/dev/null"]),
+            "db": McpServer("sh", ["-c", """read a; echo '{"id": "a log"}'; cat >/dev/null"""]),
             "docs": McpServer(url=f"http://127.0.0.1:{deaf.getsockname()[1]}"),
+            "wiki": McpServer(url=f"http://127.0.0.1:{mute.getsockname()[1]}"),
         }
         with pytest.raises(LaunchError, match="'db' did not answer within startup_") as caught:
             await run(**options, mcp_servers=servers, startup_timeout=6)
     assert "'docs' did not answer" in str(caught.value)
+    assert "'wiki' did not answer" in str(caught.value)
     assert "fine" not in str(caught.value)
+
+
+@pytest.mark.parametrize("media_type", ["application/json", "text/event-stream"])
+async def test_an_mcp_server_over_http_is_used(options, gateway, media_type):
+    results = {
+        "initialize": {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "docs", "version": "1"},
+        },
+        "tools/list": {"tools": [{"name": "find", "inputSchema": {"type": "object"}}]},
+        "tools/call": {"content": [{"type": "text", "text": "found"}]},
+    }
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            self.send_response(200 if "id" in request else 202)
+            self.send_header("content-type", media_type)
+            self.end_headers()
+            if "id" in request:
+                result = results.get(request["method"])
+                answer = (
+                    {"result": result} if result else {"error": {"code": -32601, "message": "?"}}
+                )
+                body = json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer})
+                self.wfile.write((body if "json" in media_type else f"data: {body}\n\n").encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        servers = {"docs": McpServer(url=f"http://127.0.0.1:{server.server_port}/mcp")}
+        gateway.script = [Call("mcp__docs__find", {}), "Done."]
+        await run(**options, mcp_servers=servers)
+        server.shutdown()
+    assert gateway.requests[-1].tool_results == ["found"]
 
 
 async def test_the_parts_of_a_prompt_are_not_run_together(options, gateway):

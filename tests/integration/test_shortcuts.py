@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from dsh_trio import LaunchError, open_harness
+from dsh_trio import JsonRpcError, LaunchError, open_harness
 from dsh_trio.launch import install_runtime
 from dsh_trio.testing import Call
 from tests.support import CURRENT, PREVIOUS, echo, plugin_patch, subagent
@@ -139,13 +139,16 @@ async def test_files_that_were_missing_are_found_once_they_exist(options, gatewa
 
 async def test_a_session_of_the_previous_runtime_goes_on(options, gateway):
     gateway.script = echo
-    for prompt, more in (
-        ("old", {"runtime_version": PREVIOUS}),
-        ("converted", {}),
-        ("new", {"shortcuts": False}),
-    ):
+
+    async def run(prompt, **more):
         async with open_harness(**options | more, builtin_tools=[]) as harness:
             await harness.run(prompt, session_id="one")
+
+    await run("old", runtime_version=PREVIOUS)
+    with pytest.raises(JsonRpcError, match="open it once with the default shortcuts="):
+        await run("refused", shortcuts=False)
+    await run("converted")
+    await run("new", shortcuts=False)
     assert gateway.requests[-1].user_texts == ["old", "converted", "new"]
 
 

@@ -276,6 +276,14 @@ def test_parts_fail_with_their_cause_and_an_unknown_one_is_never_dropped():
     assert (output, ending.code) == (body, "unknown-part")
 
 
+def test_one_part_without_a_list_is_read_like_a_list_of_one():
+    body = chunk("stop", content={"type": "text", "text": "Four."}) + DONE
+    assert "as a part" in verdict(body, "")
+    output, ending = heal([body])
+    assert ending.repairs == ("dropped-content",)
+    assert verdict(output, "Four.") is None
+
+
 def test_a_refusal_is_an_error_in_the_models_words():
     body = chunk(refusal="I cannot.") + chunk("stop") + DONE
     assert verdict(body) == 'STOPPED_EARLY: The model sent a refusal: "I cannot."'

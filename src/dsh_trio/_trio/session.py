@@ -149,7 +149,7 @@ class Session(AsyncOnly):
                 return await driver.ask(driver.engine.delete, self.id, caller=caller)
             except SessionBusyError as error:
                 # Another runtime of this pool may have one of its subagents open.
-                busy_id = error.message.partition('"')[2].rpartition('"')[0]
+                busy_id = error.session_id
                 holder = self._place(busy_id)
                 if holder is driver or not holder.engine.holds(busy_id):
                     raise

@@ -5,6 +5,8 @@ const NOTE_AFTER_MS = 500
 // The runtime's first output is its answer to the handshake.
 const isStarting = () => !process.stdout.bytesWritten
 
+const isAnswer = (data) => data.includes('"jsonrpc"') && data.includes('"id"')
+
 /** Begin a wait, and return the function that ends it. A short one leaves no trace. */
 function waitFor(name) {
   let isNoted = false
@@ -31,11 +33,11 @@ exports.watchProcess = (name, child) => {
     if (isStarting() && data.includes('"id"')) endWait ??= waitFor(name)
     return write.call(this, data, ...rest)
   }
-  child.stdout.on('data', (data) => endWait && data.includes('"id"') && stop())
+  child.stdout.on('data', (data) => endWait && isAnswer(data) && stop())
   return child.on('exit', stop)
 }
 
-/** An HTTP server owes an answer until its response begins. */
+/** An HTTP server owes an answer until its response has one, or ends. */
 exports.watchFetch = () => {
   const names = new Map()
   for (let index = 0; process.env[`DSH_TRIO_MCP_${index}`]; index++) {
@@ -46,6 +48,18 @@ exports.watchFetch = () => {
   const { fetch } = globalThis
   globalThis.fetch = (input, init) => {
     const name = isStarting() && init?.method === 'POST' && names.get(String(input))
-    return name ? fetch(input, init).finally(waitFor(name)) : fetch(input, init)
+    const pending = fetch(input, init)
+    if (name) pending.then(awaitAnswer).catch(ignore).finally(waitFor(name))
+    return pending
   }
+}
+
+const ignore = () => {} // The runtime's own reader gets the same error.
+
+async function awaitAnswer(response) {
+  const reader = response.clone().body.getReader()
+  let step
+  do step = await reader.read()
+  while (!step.done && !isAnswer(Buffer.from(step.value)))
+  reader.cancel().catch(ignore) // It settles only once the runtime is done with the body too.
 }

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, get_type_hints
 
 import msgspec
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def describe(kind: Any, definitions: dict[str, Any]) -> dict[str, Any]:
@@ -41,8 +44,11 @@ def encode(value: Any) -> Any:
 
 def fill_defaults(value: Any) -> None:
     """msgspec 0.23 leaves a dataclass's defaults on its class, and then encodes it without them."""
-    if isinstance(value, dict | list | tuple | set | frozenset):
-        parts = value.values() if isinstance(value, dict) else value
+    parts: Iterable[Any]
+    if isinstance(value, dict):
+        parts = value.values()
+    elif isinstance(value, (list, tuple, set, frozenset)):
+        parts = value
     elif isinstance(value, msgspec.Struct):
         parts = msgspec.structs.astuple(value)
     elif hasattr(type(value), "__attrs_attrs__"):
@@ -56,7 +62,7 @@ def fill_defaults(value: Any) -> None:
     else:
         return
     for part in parts:
-        if not isinstance(part, (str, int, float)):
+        if type(part) not in _SCALARS:
             fill_defaults(part)
 
 

@@ -32,7 +32,7 @@ class _ToolCall(msgspec.Struct, gc=False):
 
 
 class _Delta(msgspec.Struct, gc=False, omit_defaults=True):
-    content: str | list[Any] | None = None
+    content: str | list[Any] | dict[str, Any] | None = None
     refusal: str | None = None
     reasoning_content: Any = None
     reasoning: Any = None
@@ -98,7 +98,7 @@ class ChatReader(Reader):
             delta = self._prefer_message(delta, choice.message)
         if delta is not None:
             content = delta.content
-            if isinstance(content, list):
+            if content is not None and not isinstance(content, str):
                 content = self._read_parts(delta, content)
             if delta.reasoning_content or delta.reasoning or delta.reasoning_text:
                 self.content += 1
@@ -132,13 +132,13 @@ class ChatReader(Reader):
         self.repair("dropped-content").changes[_DELTA] = msgspec.to_builtins(message)
         return message
 
-    def _read_parts(self, delta: _Delta, parts: list[Any]) -> str:
-        """The text of a list of parts. Their reasoning goes into `delta`, where clients read it."""
+    def _read_parts(self, delta: _Delta, parts: list[Any] | dict[str, Any]) -> str:
+        """The text of one part or several. Reasoning goes into `delta`, where clients read it."""
         if not parts:
             return ""
         self.has_parts = True
         changes = self.repair("dropped-content").changes
-        if (split := split_parts(parts)) is None:
+        if (split := split_parts(parts if isinstance(parts, list) else [parts])) is None:
             self.note_fault("unknown-part")
             return ""
         text, reasoning = split

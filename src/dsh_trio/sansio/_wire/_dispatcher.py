@@ -178,6 +178,10 @@ def _specific(error: JsonRpcError) -> JsonRpcError:
         if error.message.endswith("already owned by an active write handle"):
             message = f"{error.message}: another process has it open"
             return SessionBusyError(error.code, message, error.data)
+    if "worker.cjs" in error.message:  # See _js/boot/migration.mjs.
+        cure = "open it once with the default shortcuts= and bridge="
+        message = f"the runtime cannot convert a session of an earlier release ({error}); {cure}"
+        return JsonRpcError(error.code, message, error.data)
     return error
 
 
