@@ -73,6 +73,7 @@ if TYPE_CHECKING:
     from .sansio import ToolCall as ToolCall
     from .sansio import ToolCallDelta as ToolCallDelta
     from .sansio import ToolResult as ToolResult
+    from .sansio import ToolResultShortened as ToolResultShortened
     from .sansio import TurnEnded as TurnEnded
     from .sansio import TurnError as TurnError
     from .sansio import TurnStarted as TurnStarted
@@ -103,8 +104,8 @@ else:
                 "ApprovalAsked ApprovalDecided AssistantMessage AttemptDiscarded Compacted Event "
                 "GoalChanged HealRefused HealRule Healed InboxChanged ReasoningDelta RequestEnded "
                 "Retry RunResult SessionInfo StatusChanged StepEnded StepStarted SubagentFinished "
-                "SubagentStarted TextDelta Tool ToolCall ToolCallDelta ToolResult TurnEnded "
-                "TurnError TurnStarted UnknownEvent Usage UserMessage"
+                "SubagentStarted TextDelta Tool ToolCall ToolCallDelta ToolResult "
+                "ToolResultShortened TurnEnded TurnError TurnStarted UnknownEvent Usage UserMessage"
             ),
         },
         submodules="asyncio launch sansio sync testing",

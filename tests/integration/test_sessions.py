@@ -12,7 +12,7 @@ import trio
 import dsh_trio
 from dsh_trio import open_harness, open_pool
 from dsh_trio.testing import Call, Reply
-from tests.support import CLASSIC, VERSIONS, bash, echo, held, subagent, wait_for
+from tests.support import CLASSIC, CURRENT, PREVIOUS, VERSIONS, bash, echo, held, subagent, wait_for
 
 
 @pytest.mark.parametrize(
@@ -73,6 +73,68 @@ async def test_working_directory(options, options_for, workspace):
     async with open_harness(**options_for(CLASSIC)) as harness:
         with pytest.raises(dsh_trio.UnsupportedError, match="working directory"):
             await harness.session().get_working_directory()
+
+
+@pytest.mark.parametrize("version", [CURRENT, PREVIOUS])
+async def test_a_refused_call_stores_no_session_and_removes_none(gateway, options_for, version):
+    gateway.script = echo
+    route = {"gw": gateway.provider("openai-completions")}
+    async with open_harness(**options_for(version), providers=route) as harness:
+        await harness.run("Hi.", session_id="old")
+        if version == CURRENT:
+            await harness.session("empty").get_working_directory()
+        before = await harness.sessions()
+        for id in (None, "new", *(info.id for info in before)):
+            with pytest.raises(dsh_trio.UnsupportedError, match="no images"):
+                await harness.run([dsh_trio.image(b"\x89PNG\r\n\x1a\n")], session_id=id)
+        if version == PREVIOUS:
+            with pytest.raises(dsh_trio.UnsupportedError, match=r"0\.2 or later"):
+                await harness.session("new").get_working_directory()
+        assert await harness.sessions() == before
+
+
+@pytest.mark.parametrize("call", ["title", "fork"])
+async def test_a_call_that_is_cancelled_once_sent_does_not_keep_its_session_busy(
+    gateway, options, call, monkeypatch
+):
+    request = dsh_trio.sansio.Connection.request
+
+    def cancel_at_the_call(self, method, params=None):
+        if method == f"trio/session/{call}":
+            scope.cancel()
+        return request(self, method, params)
+
+    monkeypatch.setattr(dsh_trio.sansio.Connection, "request", cancel_at_the_call)
+    gateway.script = echo
+    async with open_pool(2, **options, builtin_tools=[]) as pool:
+        for number in range(4):
+            session, copy = pool.session((await pool.run("First.")).session_id), f"copy-{number}"
+            with trio.CancelScope() as scope:
+                await (session.set_title("Mine") if call == "title" else session.fork(id=copy))
+            await pool.run("Second.", session_id=session.id if call == "title" else copy)
+            assert gateway.requests[-1].user_texts == ["First.", "Second."]
+
+
+async def test_a_result_that_is_shortened_later_is_no_second_result(gateway, options):
+    def big() -> str:
+        """Say much."""
+        return "word " * 9000
+
+    gateway.script = lambda request: (
+        "Done."
+        if request.tool_results
+        else Reply(calls=[Call("big", {})], input_tokens=len(str(request.body)) // 4)
+    )
+    route = gateway.provider("anthropic-messages")
+    route = route._replace(models=[dsh_trio.Model("m", context_window=32_000)])
+    async with open_harness(**options, tools=[big], builtin_tools=[], providers={"p": route}) as h:
+        session = h.session()
+        events = [*(await session.run("Go.")).events, *(await session.run("Again.")).events]
+    results = [event for event in events if isinstance(event, dsh_trio.ToolResult)]
+    assert [(result.name, len(result.text)) for result in results] == [("big", 45_000)] * 2
+    shortened = next(event for event in events if isinstance(event, dsh_trio.ToolResultShortened))
+    assert shortened.call_id == results[0].call_id
+    assert len(shortened.text) < 10_000
 
 
 async def test_a_returned_reply_survives_sigkill(gateway, options):

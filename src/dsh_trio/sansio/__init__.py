@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from ._events import ToolCall as ToolCall
     from ._events import ToolCallDelta as ToolCallDelta
     from ._events import ToolResult as ToolResult
+    from ._events import ToolResultShortened as ToolResultShortened
     from ._events import TurnEnded as TurnEnded
     from ._events import TurnStarted as TurnStarted
     from ._events import UnknownEvent as UnknownEvent
@@ -96,8 +97,8 @@ else:
                 "ApprovalAsked ApprovalDecided AssistantMessage AttemptDiscarded Compacted Event "
                 "Feed GoalChanged HealRefused Healed InboxChanged Notification ReasoningDelta "
                 "RequestEnded Retry StatusChanged StepEnded StepStarted SubagentFinished "
-                "SubagentStarted TextDelta ToolCall ToolCallDelta ToolResult TurnEnded "
-                "TurnStarted UnknownEvent Usage UserMessage"
+                "SubagentStarted TextDelta ToolCall ToolCallDelta ToolResult "
+                "ToolResultShortened TurnEnded TurnStarted UnknownEvent Usage UserMessage"
             ),
             "._heal": "Ending HealReport HealRule HealService Healer STALL_GRACE",
             "._wire": "Closed Connection Dispatcher FrameLost Junk Request Response State",

@@ -262,7 +262,7 @@ class Server(trio.abc.Stream):
         if parent and is_new:
             agent.stored.parent_id = parent
             self.notify("subagent.started", agent.lineage())
-        return {"mode": agent.stored.mode, **agent.stored.last_request}
+        return {"mode": agent.stored.mode, "created": is_new, **agent.stored.last_request}
 
     def _delete(self, params: Json) -> None:
         stored = self._stored(params)

@@ -41,7 +41,7 @@ async function providersOf(ctx, server) {
   return providers
 }
 
-export function missingPromises(ctx) {
+export function missingPromises(ctx, server) {
   const has = (name, ...methods) => methods.every((each) => plain(ctx, name)?.[each])
   const hasIfLoaded = (name, ...methods) => !ctx.get(name) || has(name, ...methods)
   const emits = (name, event) => sourceOf(plain(ctx, name)).includes(`"${event}"`)
@@ -67,6 +67,7 @@ export function missingPromises(ctx) {
     fork: ctx.get('sessionPersistence'),
     compact: has('compaction', 'compactNow'),
     delete: isFiles(plain(ctx, 'sessionPersistence')),
+    working_directory: server.getWorkingDirectory,
     title: has('sessionTitle', 'rename'),
   }
   return Object.keys(kept).filter((name) => !kept[name])

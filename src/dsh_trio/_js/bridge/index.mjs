@@ -33,7 +33,7 @@ export async function apply(ctx, config) {
 
   prototype.handleRequest = async function (method, params) {
     if (method === 'trio/hello') {
-      const missing = missingPromises(ctx)
+      const missing = missingPromises(ctx, this)
       const defaults = { id: 0, ...params?.defaults }
       const parts = install(ctx, this, config, defaults, missing)
       methods = methodsOf(ctx, this, stock.bind(this), parts)
@@ -41,7 +41,8 @@ export async function apply(ctx, config) {
       return { ...(await describe(ctx, this, parts.options.offer)), missing }
     }
     if (!Object.hasOwn(methods, method)) return stock.call(this, method, params)
-    const result = await inOrder(params?.sessionId, () => methods[method](params))
+    const sessionIds = params?.newId ? [params.sessionId, params.newId] : [params?.sessionId]
+    const result = await inOrder(sessionIds, () => methods[method](params))
     // Long work gives up its place in the queue once it has started.
     return result?.later ?? result
   }
@@ -105,19 +106,23 @@ function methodsOf(ctx, server, stock, parts) {
       runs.startCompaction(params.sessionId, await runOf(params)),
     'trio/session/title': (params) => sessions.setTitle(params),
     'trio/session/delete': ({ sessionId }) =>
-      deletions('', () => deleteSession(ctx, { sessions, commands, release }, sessionId)),
+      deletions([''], () => deleteSession(ctx, { sessions, commands, release }, sessionId)),
   }
 }
 
-/** The server runs requests concurrently, but a cancel must not overtake its own prompt. */
+/**
+ * The server runs requests concurrently, but a cancel must not overtake its own prompt, nor a run
+ * the fork that makes its session.
+ */
 function perSessionQueue() {
   const tails = new Map()
-  return (sessionId, work) => {
-    const result = (tails.get(sessionId) ?? Promise.resolve()).then(work)
-    const tail = result
-      .catch(() => {})
-      .then(() => tails.get(sessionId) === tail && tails.delete(sessionId))
-    tails.set(sessionId, tail)
+  return (sessionIds, work) => {
+    const result = Promise.all(sessionIds.map((id) => tails.get(id))).then(work)
+    const forget = () => {
+      for (const id of sessionIds) if (tails.get(id) === tail) tails.delete(id)
+    }
+    const tail = result.then(forget, forget)
+    for (const id of sessionIds) tails.set(id, tail)
     return result
   }
 }

@@ -41,7 +41,9 @@ export class Runs {
   }
 
   async begin(params) {
+    const wasOpen = Boolean(this.#sessions.get(params.sessionId))
     const agent = await this.#sessions.open(params)
+    const created = !wasOpen && this.#sessions.fresh.has(agent)
     const root = this.#turns.of(agent)
     if (!root.hold) this.#commands.beginRun(root)
     root.hold = { notices: root.hold?.notices ?? [] }
@@ -50,7 +52,8 @@ export class Runs {
     const latest = root.prompted === root.run ? undefined : root.prompted
     const { provider = null, model = null } = latest?.route ?? used ?? {}
     const mode = latest?.permissionMode ?? this.#options.permissions.modeOf(agent.session)
-    return { provider, model, mode, outputTool: tools?.find(({ name }) => name === OUTPUT_TOOL) }
+    const outputTool = tools?.find(({ name }) => name === OUTPUT_TOOL)
+    return { provider, model, mode, outputTool, created }
   }
 
   /** Make `run` the run of the prompt that is sent next. */

@@ -15,6 +15,8 @@ export class Sessions {
   lookup = new Lookup()
   /** The sessions whose title the list may not know yet. */
   #retitled = new WeakSet()
+  /** The agents that `open` has created, and not resumed. */
+  fresh = new WeakSet()
 
   constructor(ctx, server) {
     this.#ctx = ctx
@@ -110,13 +112,12 @@ export class Sessions {
 
   /** Both are tried under one claim, so that one search of the workspaces is enough. */
   async #resumeOrCreate(id, cwd, parent, isNew) {
-    let isCreated = false
     const resume = () => this.#startStored(id)
     const create = async () => {
       const usual = this.#ctx.sessions.get(parent)?.header.cwd ?? this.#server.cwd
       const meta = { cwd: withinCheckout(cwd ?? usual), ...(parent && { parentSession: parent }) }
       const handle = await this.lookup.knowingAbsent(id, () => this.#startNew(id, { meta }))
-      isCreated = true
+      this.fresh.add(handle.agent)
       return handle
     }
     const agent = await this.#adopt(id, () =>
@@ -124,7 +125,8 @@ export class Sessions {
         ? create().catch(onlyIf('already exists', resume))
         : resume().catch(onlyIf(notFound(id).message, create)),
     )
-    if (parent && isCreated) await this.#followDirectory(agent, this.#ctx.agents.get(parent))
+    if (parent && this.fresh.has(agent))
+      await this.#followDirectory(agent, this.#ctx.agents.get(parent))
     return agent
   }
 

@@ -27,6 +27,8 @@ class Stored(payloads.Payload):
     mode: str | None = None
     output_tool: dict[str, Any] | None = None
     """The tool for `output=`, if its last request listed one."""
+    created: bool = False
+    """Whether the session was made just now."""
 
 
 def require(link: Link, feature: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from itertools import count
-from typing import Any, TypeVar, Unpack
+from typing import TypeVar, Unpack
 
 from ... import _checks as check
 from ..._options import AgentOptions
@@ -150,10 +150,12 @@ class Engine(Machine):
         self, session_id: str, new_id: str, before: int | None = None, *, caller: Job | None = None
     ) -> Pending[None]:
         """Store a copy of the session, after its queued runs, or of what precedes `before`."""
-        params: dict[str, Any] = {"newId": check_session_id(new_id), "before": before}
-        steps = self._once(
-            session_id, "fork()", lambda tree: tree.ask("trio/session/fork", **params)
-        )
+        check_session_id(new_id)
+
+        def fork(tree: Tree) -> Steps[None]:
+            return _sessions.fork(tree, self._life.forest, new_id, before)
+
+        steps = self._once(session_id, "fork()", fork)
         if before is None:
             return self._in_turn(session_id, caller, steps)
         if isinstance(before, bool) or not isinstance(before, int):
@@ -186,7 +188,7 @@ class Engine(Machine):
 
         def steps(tree: Tree) -> Steps[str]:
             nonlocal has_changed
-            yield from _sessions.open_or_create(tree, cwd)
+            yield from _sessions.open_for_directory(tree, cwd)
             has_changed = change_to is not None
             return (yield from _sessions.working_directory(tree, change_to))
 

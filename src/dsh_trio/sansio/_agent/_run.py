@@ -17,6 +17,7 @@ from ._options import Options
 from ._output import OutputTries, output_tools
 from ._prompt import Prompt, content_blocks
 from ._result import Failure, RunResult, TurnError
+from ._sessions import delete
 from ._spec import RunSpec
 from ._supervisor import Supervisor
 from ._tree import Tree
@@ -137,6 +138,7 @@ class Run(Task[RunResult[Any]]):
         is_new = spec.new and self._tree is None
         self._tree = tree
         check_options(link, self._asked, spec.options.named + (["output"] if spec.output else []))
+        stored = Stored()
         try:
             if not (is_new or link.launch.bridge):  # The bridge resumes it as the run begins.
                 yield from tree.open()
@@ -152,6 +154,10 @@ class Run(Task[RunResult[Any]]):
             yield from self._converse(tree, stored)
         except Exception:
             yield from self._stop(tree)
+            # A refused run leaves no empty session, which would also bind its id to this workspace.
+            if stored.created and not self.prompted.done and tree.users == 1:
+                with suppress(HarnessError):
+                    yield from delete(tree)
             raise
         finally:
             self._let_go()

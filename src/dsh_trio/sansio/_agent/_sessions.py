@@ -12,9 +12,12 @@ from .._events import Event, Record, ToolNames, payloads, without_secrets
 from .._json import dumps
 from .._wire import is_unknown_method, reread
 from ._admission import check_options, require, resolve
+from ._forest import Forest
 from ._mandate import Mandate
 from ._result import RunResult, TurnError
 from ._tree import Tree
+
+_NO_DIRECTORIES = "a session's working directory needs runtime 0.2 or later"
 
 
 class SessionInfo(Struct, frozen=True, rename="camel"):
@@ -48,9 +51,11 @@ def resume(tree: Tree) -> Steps[None]:
         raise SessionNotFoundError(-32603, f'session "{tree.root}" not found')
 
 
-def open_or_create(tree: Tree, cwd: str | None) -> Steps[None]:
+def open_for_directory(tree: Tree, cwd: str | None) -> Steps[None]:
     if cwd:
         tree.link.need_bridge("a session's own cwd=")
+    if "working_directory" in tree.link.hello.missing:
+        raise UnsupportedError(_NO_DIRECTORIES)
     if tree.link.launch.bridge:  # Its reply also shows that the runtime lives.
         yield from tree.create("trio/session/create", cwd=cwd)
     else:
@@ -65,9 +70,7 @@ def working_directory(tree: Tree, change_to: str | None) -> Steps[str]:
         )
     except JsonRpcError as error:
         if is_unknown_method(error):
-            raise UnsupportedError(
-                "a session's working directory needs runtime 0.2 or later"
-            ) from None
+            raise UnsupportedError(_NO_DIRECTORIES) from None
         # The runtime creates the session for this, even if it then fails.
         tree.is_open |= not error.message.endswith("already exists")
         raise
@@ -98,6 +101,12 @@ def compact(tree: Tree, mandate: Mandate) -> Steps[bool]:
     return outcome.compacted
 
 
+def fork(tree: Tree, forest: Forest, new_id: str, before: int | None) -> Steps[None]:
+    # The copy's tree is held until the reply, so that a pool sends work on it to this runtime.
+    with forest.using(new_id) as copy:
+        yield from copy.spawn(tree.ask("trio/session/fork", newId=new_id, before=before))
+
+
 def delete(tree: Tree) -> Steps[None]:
     def steps() -> Steps[None]:
         try:
@@ -111,7 +120,7 @@ def delete(tree: Tree) -> Steps[None]:
 
 def set_title(tree: Tree, text: str) -> Steps[object]:
     require(tree.link, "set_title()")
-    return (yield from tree.ask("trio/session/title", text=text))
+    return (yield from tree.spawn(tree.ask("trio/session/title", text=text)))
 
 
 def list_sessions(tree: Tree, subagents: bool) -> Steps[list[SessionInfo]]:

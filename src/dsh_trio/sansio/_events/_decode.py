@@ -185,6 +185,8 @@ def reader_of(session_id: str | None, type: str) -> Reader:
             except ProtocolError:
                 return events.UnknownEvent(session_id=session_id, type=type, frame=frame)
         event = build(params.event.data if in_event else params)
+        if event.__class__ is events.ToolResult and isinstance(params.event.surface_op, dict):
+            event = events.ToolResultShortened(event.call_id, event.text)
         return replace(event, session_id=session_id, type=type, frame=frame)
 
     return read

@@ -195,6 +195,13 @@ class ToolResult(Event, frozen=True):
     name: str = ""
 
 
+class ToolResultShortened(Event, frozen=True):
+    """To make room, the model now sees only `text` of an earlier call's result."""
+
+    call_id: str
+    text: str
+
+
 class ApprovalAsked(Event, frozen=True):
     """The call `call_id` of the tool `name` wants to leave the sandbox, for `reason`."""
 

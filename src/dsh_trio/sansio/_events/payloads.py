@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
@@ -21,6 +21,8 @@ class Framed(Payload, Generic[T]):
 
 class Data(Payload, Generic[T]):
     data: T
+    surface_op: Any = None
+    """An object if the event takes the place of earlier ones in what the model sees."""
 
 
 class SessionEvent(Payload, Generic[T]):

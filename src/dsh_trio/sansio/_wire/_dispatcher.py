@@ -176,7 +176,7 @@ def _specific(error: JsonRpcError) -> JsonRpcError:
         if error.message.endswith('" not found'):
             return SessionNotFoundError(error.code, error.message, error.data)
         if error.message.endswith("already owned by an active write handle"):
-            message = f"{error.message}: another process has it open"
+            message = f"{error.message}: another process has it open, or it is a subagent at work"
             return SessionBusyError(error.code, message, error.data)
     if "worker.cjs" in error.message:  # See _js/boot/migration.mjs.
         cure = "open it once with the default shortcuts= and bridge="
