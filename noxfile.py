@@ -2,11 +2,11 @@
 
 import nox
 
-nox.needs_version = ">=2025.2.9"
+nox.needs_version = ">=2026.12.24"
 nox.options.sessions = ["lint", "tests"]
 
 PROJECT = nox.project.load_toml("pyproject.toml")
-BIOME = "@biomejs/biome@2.2.4"
+BIOME = "@biomejs/biome@2.6.13"
 RUNTIMES = ("0.2.1rc2", "0.1.5rc1", "0.1.1rc1")
 
 
@@ -41,21 +41,20 @@ def tests(session):
     run_tests(session)
 
 
-@nox.session(python="3.13")
+@nox.session(python="3.15")
 def newest(session):
-    """The tests on Python 3.13."""
+    """The tests on Python 3.15."""
     session.install("-e", ".[testing]", *group("test"))
     run_tests(session)
 
 
-@nox.session(python="3.11")
+@nox.session
 def lowest(session):
     """The tests on the lowest dependency versions that we declare."""
     declared = PROJECT["project"]["dependencies"]
     declared += PROJECT["project"]["optional-dependencies"]["testing"]
     pinned = [bound.replace(">=", "==") for bound in declared]
-    # FastAPI's later anyio needs a later Trio.
-    session.install("-e", ".", *pinned, "anyio<4.11", *group("test"))
+    session.install("-e", ".", *pinned, *group("test"))
     run_tests(session)
 
 
@@ -107,7 +106,7 @@ def mutants(session):
 @nox.session
 def fuzz(session):
     """Fuzz the line framer and the SSE reader, for 90 s each. Arguments go to libFuzzer."""
-    session.install(".", "atheris>=3.0")
+    session.install(".", "atheris>=3.1")
     options = session.posargs or ["-max_total_time=90"]
     for target in ("framer", "sse"):
         session.run("python", "-m", "tools.fuzz", target, *options)

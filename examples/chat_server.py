@@ -68,7 +68,7 @@ class JsonLines(StreamingResponse):
         self.lines = lines
         super().__init__(self, media_type="application/x-ndjson")
 
-    def __aiter__(self) -> "JsonLines":
+    def __aiter__(self) -> JsonLines:
         return self
 
     async def __anext__(self) -> str:

@@ -61,7 +61,7 @@ def read_body(response: http.client.HTTPResponse, inbox: Inbox) -> None:
             while data := response.read1():
                 inbox.put(data)
             inbox.put("reset" if response.length else "eof")
-        except (OSError, http.client.HTTPException):
+        except OSError, http.client.HTTPException:
             inbox.put("reset")
 
 

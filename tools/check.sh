@@ -7,8 +7,8 @@ say() { echo "check.sh: $*" >&2; }
 fail() { say "$@"; exit 1; }
 has() { command -v "$1" >/dev/null; }
 
-python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
-  fail "python3 must be Python 3.11 or later"
+python3 -c 'import sys; sys.exit(sys.version_info < (3, 14))' ||
+  fail "python3 must be Python 3.14 or later"
 
 missing=()
 has bwrap || [[ $OSTYPE != linux* ]] || missing+=(bubblewrap)

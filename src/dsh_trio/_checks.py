@@ -1,7 +1,5 @@
 """Checks on one value. Each takes the name to blame, and quotes nothing that could be a secret."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence

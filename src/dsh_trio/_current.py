@@ -1,7 +1,5 @@
 """Which call a tool or hook is serving."""
 
-from __future__ import annotations
-
 from contextvars import ContextVar
 from typing import NamedTuple
 

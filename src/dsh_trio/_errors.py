@@ -1,7 +1,5 @@
 """The exceptions that the SDK raises on its own behalf. TurnError is beside RunResult."""
 
-from __future__ import annotations
-
 from typing import Any
 
 

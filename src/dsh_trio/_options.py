@@ -3,8 +3,6 @@
 This module imports nothing heavy, so that a runtime can start before the core is loaded.
 """
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack, get_args
 

@@ -10,10 +10,10 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from . import _misuse, _portal
-from ._portal import Batch, Call, Hold, Outcome, Portal, T
+from ._portal import Batch, Call, Hold, Outcome, Portal
 from ._trio.boot import Boot
 
 if TYPE_CHECKING:
@@ -36,9 +36,6 @@ __all__ = [
     "open_pool",
 ]
 
-P = TypeVar("P", bound="Pool")
-R = TypeVar("R")
-
 
 def open_harness(**options: Unpack[HarnessOptions]) -> Opening[Harness]:
     """For `async with`: start a runtime. However the block ends, no process of it is left."""
@@ -50,7 +47,7 @@ def open_pool(size: int | None = None, **options: Unpack[HarnessOptions]) -> Ope
     return Opening(Pool, size, options)
 
 
-class Opening(_misuse.Unentered, _misuse.AsyncOnly, Generic[P]):
+class Opening[P: Pool](_misuse.Unentered, _misuse.AsyncOnly):
     """A harness or pool, for `async with`."""
 
     def __init__(self, kind: type[P], size: int | None, options: HarnessOptions) -> None:
@@ -78,7 +75,7 @@ class Opening(_misuse.Unentered, _misuse.AsyncOnly, Generic[P]):
 
 
 class _Handle(_portal.Handle):
-    async def _call(self, work: Callable[..., Awaitable[R]], *args: Any) -> R:
+    async def _call[R](self, work: Callable[..., Awaitable[R]], *args: Any) -> R:
         call = Call(partial(work, *args), _running_loop())
         result: R = await _wait_on(call, self._portal.submit, call)
         return result
@@ -99,7 +96,7 @@ class _Events(_Handle, _portal.EventsBase, _misuse.AsyncEvents):
                 raise StopAsyncIteration
 
 
-class RunStream(_Events, _portal.StreamBase[T]):
+class RunStream[T = Any](_Events, _portal.StreamBase[T]):
     """A run in progress, from `stream()`. Iterate it for events."""
 
     async def wait(self) -> RunResult[T]:
@@ -111,7 +108,7 @@ class RunStream(_Events, _portal.StreamBase[T]):
         await self._call(self._inner.steer, prompt)
 
 
-class RunBlock(_misuse.Unentered, _misuse.AsyncOnly, Generic[T]):
+class RunBlock[T = Any](_misuse.Unentered, _misuse.AsyncOnly):
     _advice = _misuse.ASYNC_STREAM
 
     def __init__(self, portal: Portal, inner: Any) -> None:
@@ -132,7 +129,7 @@ class Session(_Handle, _portal.SessionBase, _misuse.AsyncOnly):
 
     _advice = _misuse.ASYNC_SESSION
 
-    async def run(
+    async def run[T = Any](
         self, prompt: Prompt, *, output: Output[T] = None, **options: Unpack[RunOptions]
     ) -> RunResult[T]:
         callback, block = self._watched(prompt, output, options)
@@ -144,7 +141,7 @@ class Session(_Handle, _portal.SessionBase, _misuse.AsyncOnly):
                     await outcome
             return await run.wait()
 
-    def stream(
+    def stream[T = Any](
         self, prompt: Prompt, *, output: Output[T] = None, **options: Unpack[StreamOptions]
     ) -> RunBlock[T]:
         return RunBlock(self._portal, self._inner.stream(prompt, output=output, **options))
@@ -248,7 +245,7 @@ class Pool(_Handle, _portal.PoolBase):
     async def start(self) -> None:
         await self._call(self._inner.start)
 
-    async def run(
+    async def run[T = Any](
         self,
         prompt: Prompt,
         *,
@@ -259,7 +256,7 @@ class Pool(_Handle, _portal.PoolBase):
         session = Session(self._portal, self._session_for_one_run(session_id))
         return await session.run(prompt, output=output, **options)
 
-    def stream(
+    def stream[T = Any](
         self,
         prompt: Prompt,
         *,

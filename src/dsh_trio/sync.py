@@ -13,10 +13,10 @@ import weakref
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from . import _misuse, _portal
-from ._portal import Batch, Call, Hold, Portal, T, block_on, see_through
+from ._portal import Batch, Call, Hold, Portal, block_on, see_through
 from ._trio.boot import Boot
 
 if TYPE_CHECKING:
@@ -39,9 +39,6 @@ __all__ = [
     "open_pool",
 ]
 
-P = TypeVar("P", bound="Pool")
-R = TypeVar("R")
-
 
 def open_harness(**options: Unpack[HarnessOptions]) -> Opening[Harness]:
     """For `with`: start a runtime. However the block ends, no process of it is left."""
@@ -53,7 +50,7 @@ def open_pool(size: int | None = None, **options: Unpack[HarnessOptions]) -> Ope
     return Opening(Pool, size, options)
 
 
-class Opening(_misuse.Unentered, _misuse.BlockingOnly, Generic[P]):
+class Opening[P: Pool](_misuse.Unentered, _misuse.BlockingOnly):
     """A harness or pool, for `with`."""
 
     def __init__(self, kind: type[P], size: int | None, options: HarnessOptions) -> None:
@@ -80,7 +77,7 @@ class Opening(_misuse.Unentered, _misuse.BlockingOnly, Generic[P]):
 
 
 class _Handle(_portal.Handle):
-    def _call(self, timeout: float | None, work: Callable[..., Awaitable[R]], *args: Any) -> R:
+    def _call[R](self, timeout: float | None, work: Callable[..., Awaitable[R]], *args: Any) -> R:
         from ._trio.timeouts import within
 
         _check_timeout(timeout)
@@ -115,7 +112,7 @@ class _Events(_Handle, _portal.EventsBase, _misuse.BlockingEvents):
                 raise StopIteration
 
 
-class RunStream(_Events, _portal.StreamBase[T]):
+class RunStream[T = Any](_Events, _portal.StreamBase[T]):
     """A run in progress, from `stream()`. Iterate it for events."""
 
     def wait(self, *, timeout: float | None = None) -> RunResult[T]:
@@ -128,7 +125,7 @@ class RunStream(_Events, _portal.StreamBase[T]):
         self._call(timeout, self._inner.steer, prompt)
 
 
-class RunBlock(_misuse.Unentered, _misuse.BlockingOnly, Generic[T]):
+class RunBlock[T = Any](_misuse.Unentered, _misuse.BlockingOnly):
     _advice = "write `with session.stream(...) as run:`, and then `for event in run:`"
 
     def __init__(self, portal: Portal, inner: Any, timeout: float | None) -> None:
@@ -162,7 +159,7 @@ class Session(_Handle, _portal.SessionBase, _misuse.BlockingOnly):
 
     _advice = "write `with harness.session() as session:`"
 
-    def run(
+    def run[T = Any](
         self,
         prompt: Prompt,
         *,
@@ -181,7 +178,7 @@ class Session(_Handle, _portal.SessionBase, _misuse.BlockingOnly):
                     raise TypeError("on_notification must not be async in dsh_trio.sync")
             return run.wait()
 
-    def stream(
+    def stream[T = Any](
         self,
         prompt: Prompt,
         *,
@@ -317,7 +314,7 @@ class Pool(_Handle, _portal.PoolBase):
     def start(self, *, timeout: float | None = None) -> None:
         self._call(timeout, self._inner.start)
 
-    def run(
+    def run[T = Any](
         self,
         prompt: Prompt,
         *,
@@ -329,7 +326,7 @@ class Pool(_Handle, _portal.PoolBase):
         session = Session(self._portal, self._session_for_one_run(session_id))
         return session.run(prompt, output=output, timeout=timeout, **options)
 
-    def stream(
+    def stream[T = Any](
         self,
         prompt: Prompt,
         *,

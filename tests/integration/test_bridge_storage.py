@@ -5,11 +5,11 @@ import re
 import struct
 import sys
 import zlib
+from compression import zstd
 from pathlib import Path
 
 import pytest
 import trio
-import zstandard
 
 import dsh_trio
 from dsh_trio import open_harness
@@ -54,12 +54,8 @@ def files_with(text, *folders):
     """The files that hold `text`, once decompressed."""
 
     def content(file):
-        with file.open("rb") as stream:
-            if file.suffix != ".zstd":
-                return stream.read()
-            return (
-                zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True).read()
-            )
+        data = file.read_bytes()
+        return zstd.decompress(data) if file.suffix == ".zstd" else data
 
     files = [file for folder in folders for file in folder.rglob("*")]
     return [file for file in files if file.is_file() and text.encode() in content(file)]

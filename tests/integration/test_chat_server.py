@@ -167,7 +167,7 @@ def disconnect_at_random(server, gateway):
     soon(lambda: all(server.status(f"/chats/v{n}/stop") == 404 for n in range(DISCONNECTS)))
     streams = [r for r in gateway.requests[count:] if not r.prompt.startswith("approval")]
     soon(lambda: all(request.disconnected.is_set() for request in streams))
-    soon(lambda: all(map(operator.le, server.descriptors(), before)))
+    soon(lambda: all(map(operator.le, server.descriptors(), before, strict=True)))
     after = server.descriptors()
     gateway.script = echo
     assert server.lines("/chats/v1/messages", text="Back")[-1] == {"done": "re: Back"}

@@ -263,7 +263,7 @@ async def crash_the_harness(trial, use):
         async with trial.open() as harness:
             await use(harness)
             answered = True
-    except (dsh_trio.TransportClosedError, dsh_trio.LaunchError):
+    except dsh_trio.TransportClosedError, dsh_trio.LaunchError:
         assert trial.struck
         assert not answered
     trial.arm(None)

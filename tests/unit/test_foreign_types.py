@@ -67,7 +67,7 @@ class Score:
 @dataclass
 class Node:
     name: Annotated[str, pydantic.Field(description="This one checks nothing.")]
-    children: "list[Node]"
+    children: list[Node]
 
 
 def in_a_pydantic_dataclass(refunds: list[Refund]): ...

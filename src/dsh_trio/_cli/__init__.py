@@ -1,7 +1,5 @@
 """The ``dsh-trio`` command. Each subcommand is a module here with ``main(args) -> int``."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import importlib

@@ -1,7 +1,5 @@
 """Asking the person at the terminal whether a tool call may leave the sandbox."""
 
-from __future__ import annotations
-
 import json
 import os
 import select

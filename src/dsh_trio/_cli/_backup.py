@@ -3,8 +3,6 @@
 It is one file: a header that holds all but the results, and then one line for each result.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Whose fault a failure is. Only the task's own becomes its result, which a rerun skips."""
 
-from __future__ import annotations
-
 import math
 import tempfile
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The part of ``dsh-trio run`` that needs Trio: one run, shown as it happens."""
 
-from __future__ import annotations
-
 import argparse
 import math
 

@@ -1,7 +1,5 @@
 """Files of a batch that lie within reach of its agents."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import stat

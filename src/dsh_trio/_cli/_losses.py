@@ -1,7 +1,5 @@
 """Which routes lose replies that a heal rule could save, read from stored sessions."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """One line of a results file, and what it says about the agent that produced it."""
 
-from __future__ import annotations
-
 import argparse
 import hashlib
 import json
@@ -62,7 +60,7 @@ def parse_result(line: bytes) -> Result:
 def is_result(line: bytes) -> bool:
     try:
         parse_result(line)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return True
 
@@ -74,7 +72,7 @@ def is_torn(line: bytes) -> bool:
         return False
     try:
         json.JSONDecoder().raw_decode(line.decode(errors="replace"))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return True
     return False  # It starts with a whole value, which may be a result.
 

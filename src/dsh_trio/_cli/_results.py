@@ -1,7 +1,5 @@
 """The results file of a batch, which is also its record of progress."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Set

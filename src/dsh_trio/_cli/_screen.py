@@ -1,7 +1,5 @@
 """Showing text that we do not trust, so that it stays text."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os

@@ -1,7 +1,5 @@
 """What ``dsh-trio sessions`` does to stored sessions."""
 
-from __future__ import annotations
-
 import argparse
 
 import msgspec

@@ -1,7 +1,5 @@
 """The agent options that a batch's task may carry: those that are plain data."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from typing import Any, cast
 

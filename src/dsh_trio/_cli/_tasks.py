@@ -1,7 +1,5 @@
 """The tasks file of a batch."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

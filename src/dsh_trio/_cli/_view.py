@@ -1,7 +1,5 @@
 """How a run looks while it happens."""
 
-from __future__ import annotations
-
 import json
 import re
 import sys
@@ -171,7 +169,7 @@ def choose_view(root: str, *, as_json: bool) -> View:
 def _gist(arguments: str) -> str:
     try:
         values = json.loads(arguments)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return arguments
     if not isinstance(values, dict):
         return arguments

@@ -1,7 +1,5 @@
 """Running the tasks of a batch on a pool."""
 
-from __future__ import annotations
-
 import argparse
 import math
 import os

@@ -1,7 +1,5 @@
 """``dsh-trio batch``. It imports Trio only once the runtimes are booting."""
 
-from __future__ import annotations
-
 import argparse
 import math
 import os

@@ -1,7 +1,5 @@
 """``dsh-trio doctor``. It calls no model and downloads nothing."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

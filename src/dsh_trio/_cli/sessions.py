@@ -1,7 +1,5 @@
 """``dsh-trio sessions``: ``list``, ``show``, ``fork`` and ``delete``."""
 
-from __future__ import annotations
-
 import argparse
 
 from dsh_trio import start_early

@@ -61,7 +61,7 @@ class Lines:
 
         try:
             self._root: Any = yaml.compose(source, _loader())
-        except (yaml.YAMLError, ValueError, RecursionError):  # The runtime's parser accepts more.
+        except yaml.YAMLError, ValueError, RecursionError:  # The runtime's parser accepts more.
             self._root = None
 
     def find(self, path: tuple[object, ...]) -> int | None:

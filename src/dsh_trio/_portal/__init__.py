@@ -15,7 +15,6 @@ from ._handles import (
     SessionBase,
     StreamBase,
     SubscriptionBase,
-    T,
 )
 from ._thread import Portal
 
@@ -35,7 +34,6 @@ __all__ = [
     "SessionBase",
     "StreamBase",
     "SubscriptionBase",
-    "T",
     "block_on",
     "in_notebook",
     "see_through",

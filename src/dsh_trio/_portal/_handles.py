@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from .._checks import StrPath
 from ._batch import Batch
@@ -15,21 +15,14 @@ if TYPE_CHECKING:
     from types import UnionType
     from typing import _SpecialForm
 
-    import typing_extensions
-
     from .._trio.client import Client, Subscription
     from .._trio.harness import Harness, Pool
     from .._trio.run import RunStream
     from .._trio.session import Session
     from ..sansio import HealRule, Prompt, RunResult, Usage
 
-    T = typing_extensions.TypeVar("T", default=Any)
-    # A class gives a run its type. A union or a Literal, like no `output`, leaves it at Any.
-    Output: TypeAlias = type[T] | UnionType | _SpecialForm | None
-else:
-    T, Output = TypeVar("T"), Any
-
-C = TypeVar("C", bound="ClientBase")
+# A class gives a run its type. A union or a Literal, like no `output`, leaves it at Any.
+type Output[T] = type[T] | UnionType | _SpecialForm | None
 
 
 class Handle:
@@ -51,7 +44,7 @@ class EventsBase(Handle):
         return False
 
 
-class StreamBase(EventsBase, Generic[T]):
+class StreamBase[T = Any](EventsBase):
     _inner: RunStream[T]
 
     @property
@@ -161,7 +154,7 @@ class HarnessBase(PoolBase):
         """The runtime's process id, or None while none is up."""
         return next(iter(self.pids), None)
 
-    def _client_as(self, kind: type[C]) -> C:
+    def _client_as[C: ClientBase](self, kind: type[C]) -> C:
         def present() -> C:
             if self._client is None or self._client._inner is not self._inner.client:
                 self._client = kind(self._portal, self._inner.client)

@@ -1,7 +1,5 @@
 """OpenTelemetry spans for runs. Only `tracer_provider=` loads this."""
 
-from __future__ import annotations
-
 try:
     from opentelemetry.trace import Tracer, TracerProvider
 except ModuleNotFoundError as error:

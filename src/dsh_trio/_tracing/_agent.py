@@ -1,7 +1,5 @@
 """From one session's events to its spans: the agent's, its model requests' and its calls'."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 from .. import sansio

@@ -1,7 +1,5 @@
 """The span of one tool call."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The trace of one run: which agent an event belongs to, and what ends when the run does."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Spans with the names and attributes of OpenTelemetry's GenAI conventions."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from opentelemetry import trace

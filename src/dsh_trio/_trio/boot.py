@@ -1,7 +1,5 @@
 """Gets runtimes booting. It imports neither Trio nor the core, which load in the meantime."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 from collections.abc import Callable, Iterator

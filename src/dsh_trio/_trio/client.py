@@ -1,7 +1,5 @@
 """The low-level client: JSON-RPC calls and notifications, with no notion of a run."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any, Self, TypedDict

@@ -1,7 +1,5 @@
 """Does what one Engine asks for: starts and stops its runtimes, and makes its calls."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from typing import Any

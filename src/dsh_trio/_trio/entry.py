@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from .._misuse import AsyncOnly, Unentered
 from .boot import Boot
@@ -13,10 +13,8 @@ from .options import HarnessOptions
 if TYPE_CHECKING:
     from .harness import Harness, Pool
 
-T = TypeVar("T")
 
-
-class Opening(Unentered, AsyncOnly, Generic[T]):
+class Opening[T](Unentered, AsyncOnly):
     """A harness or pool, for `async with`."""
 
     def __init__(self, name: str, block: AbstractAsyncContextManager[T]) -> None:

@@ -1,10 +1,8 @@
 """What `open_harness` and `open_pool` give you."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, Unpack, overload
 
 import trio
 
@@ -20,8 +18,6 @@ from .nurseries import open_background
 from .options import heal_rules, with_absolute_paths
 from .run import RunBlock
 from .session import RunOptions, Session, StreamOptions
-
-T = TypeVar("T")
 
 
 class Pool:
@@ -46,7 +42,7 @@ class Pool:
             await driver.wait(start)
 
     @overload
-    async def run(
+    async def run[T](
         self,
         prompt: Prompt,
         *,
@@ -77,7 +73,7 @@ class Pool:
         return await self._session_for_one_run(session_id).run(prompt, output=output, **options)
 
     @overload
-    def stream(
+    def stream[T](
         self,
         prompt: Prompt,
         *,
@@ -159,11 +155,8 @@ class Harness(Pool):
         return self._client
 
 
-P = TypeVar("P", bound=Pool)
-
-
 @asynccontextmanager
-async def serve(kind: type[P], boot: Boot) -> AsyncIterator[P]:
+async def serve[P: Pool](kind: type[P], boot: Boot) -> AsyncIterator[P]:
     settings, launcher = boot.settings, Launcher(boot)
     keywords, tracer = settings.engine(), settings.tracer()
     async with open_background() as nursery:

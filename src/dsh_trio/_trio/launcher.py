@@ -1,7 +1,5 @@
 """Gives the harness a fresh runtime to talk to: a process, or the caller's own stream."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Mapping
 from functools import cache

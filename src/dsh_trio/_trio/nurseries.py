@@ -1,7 +1,5 @@
 """Nurseries that keep Trio's exception groups and outer cancels out of the user's way."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 

@@ -1,7 +1,5 @@
 """Finds the processes that a runtime left behind. Tool shells escape its process group."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

@@ -1,7 +1,5 @@
 """The runtime's process: its pipes, its last words, and making sure that it ends."""
 
-from __future__ import annotations
-
 import os
 import signal
 import subprocess

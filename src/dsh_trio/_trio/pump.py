@@ -1,18 +1,13 @@
 """Moves bytes and the time for an Engine or a Dispatcher, and wakes whoever waits on it."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import trio
 
 from .._errors import HarnessError
 from ..sansio import Dispatcher, Engine, Event, Feed, Junk, Pending, Ready
-
-T = TypeVar("T")
-P = ParamSpec("P")
 
 # Yielding to the scheduler costs more than decoding an event, so a backlog is read in batches.
 _EVENTS_PER_YIELD = 64
@@ -30,7 +25,7 @@ class Pump:
         nursery.start_soon(self._keep_time)
 
     @trio.lowlevel.enable_ki_protection
-    def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def call[**P, T](self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Every call into the core goes through here, so that what it sets off gets done."""
         machine = self._machine
         try:
@@ -47,7 +42,7 @@ class Pump:
             if deadline is not None and deadline < self._alarm.deadline:
                 self._alarm.deadline = deadline
 
-    async def ask(
+    async def ask[**P, T](
         self, function: Callable[P, Pending[T]], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Cancelling withdraws the work, which might otherwise take effect long after."""
@@ -61,7 +56,7 @@ class Pump:
                 with trio.CancelScope(shield=True):
                     await self.until_done(work)
 
-    async def wait(self, pending: Pending[T]) -> T:
+    async def wait[T](self, pending: Pending[T]) -> T:
         if pending.done:
             await trio.lowlevel.checkpoint()
         await self.until_done(pending)

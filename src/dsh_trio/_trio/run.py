@@ -1,9 +1,7 @@
 """A run as a block: leaving it, however that happens, stops the agent first."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 import trio
 
@@ -13,10 +11,8 @@ from ..sansio import Event, Prompt, Run, RunResult, RunSpec, TurnError, Usage
 from .driver import Driver
 from .jobs import RunNursery
 
-T = TypeVar("T")
 
-
-class RunStream(AsyncEvents, Generic[T]):
+class RunStream[T](AsyncEvents):
     """A run in progress, from `stream()`. Iterate it for events."""
 
     session_id: str
@@ -95,7 +91,7 @@ class RunStream(AsyncEvents, Generic[T]):
             raise failure
 
 
-class RunBlock(Unentered, AsyncOnly, Generic[T]):
+class RunBlock[T](Unentered, AsyncOnly):
     """It opens no cancel scope in the caller's task, so an async generator may yield inside it."""
 
     _advice = ASYNC_STREAM

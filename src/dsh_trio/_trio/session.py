@@ -1,11 +1,9 @@
 """A conversation with the agent."""
 
-from __future__ import annotations
-
 import inspect
 import os
 from collections.abc import Awaitable, Callable
-from typing import Any, Self, TypeVar, Unpack, overload
+from typing import Any, Self, Unpack, overload
 
 import trio
 
@@ -18,8 +16,6 @@ from ..sansio import Event, Options, Prompt, RunResult, RunSpec, Until, Watch, c
 from .driver import Driver
 from .options import with_absolute_paths
 from .run import RunBlock
-
-T = TypeVar("T")
 
 _RUN_KEYWORDS = ("output", "until", "session_id (not on a session)", "timeout (in blocking code)")
 
@@ -66,7 +62,7 @@ class Session(AsyncOnly):
         return f"<Session {self.id!r}>"
 
     @overload
-    async def run(
+    async def run[T](
         self, prompt: Prompt, *, output: type[T], **options: Unpack[RunOptions]
     ) -> RunResult[T]: ...
 
@@ -94,7 +90,7 @@ class Session(AsyncOnly):
             return await run.wait()
 
     @overload
-    def stream(
+    def stream[T](
         self, prompt: Prompt, *, output: type[T], **options: Unpack[StreamOptions]
     ) -> RunBlock[T]: ...
 
@@ -193,7 +189,7 @@ class Session(AsyncOnly):
             return
         try:
             await self.aclose()
-        except (HarnessError, trio.Cancelled):
+        except HarnessError, trio.Cancelled:
             if error is None:  # The body's own failure is the one to report.
                 raise
 

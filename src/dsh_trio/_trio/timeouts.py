@@ -1,7 +1,5 @@
 """The `timeout=` of blocking callers, who have no cancel scope of their own."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any

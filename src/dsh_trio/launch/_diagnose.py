@@ -3,8 +3,6 @@
 Plugins and MCP servers write to the same stderr, so only the runtime's own forms count.
 """
 
-from __future__ import annotations
-
 import re
 
 _MAX_CAUSES = 3

@@ -1,7 +1,5 @@
 """Fetch a runtime wheel with pip, so that the user's mirror, proxy and certificates apply."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import shutil

@@ -1,7 +1,5 @@
 """The runtime's environment."""
 
-from __future__ import annotations
-
 import json
 import os
 from pathlib import Path

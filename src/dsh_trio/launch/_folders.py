@@ -1,7 +1,5 @@
 """Where we keep things on disk."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time

@@ -1,7 +1,5 @@
 """What the user has saved in a home."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from pathlib import Path

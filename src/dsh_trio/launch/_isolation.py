@@ -1,7 +1,5 @@
 """What keeps a launch to its options, whatever the workspace, the home and `~` hold."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

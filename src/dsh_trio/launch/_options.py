@@ -1,7 +1,5 @@
 """The launch options, and every check on them that needs no runtime."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 

@@ -1,7 +1,5 @@
 """Assemble the command line, the environment and the files that they name."""
 
-from __future__ import annotations
-
 import json
 import os
 from contextlib import ExitStack

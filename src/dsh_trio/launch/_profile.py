@@ -1,7 +1,5 @@
 """What a profile in a home is made of."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -27,7 +25,7 @@ class Profile:
         try:
             manifest = json.loads((self._folder / "package.json").read_bytes())
             self._bundles = list(manifest["dsh"]["profile"]["bundles"])
-        except (OSError, ValueError, LookupError, TypeError):
+        except OSError, ValueError, LookupError, TypeError:
             # The runtime is about to create this profile, or to say what is wrong with it.
             self._bundles = [] if name == "sdk-minimal" else _STOCK_BUNDLES
 

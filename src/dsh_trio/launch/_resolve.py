@@ -1,7 +1,5 @@
 """Choose the runtime's executable."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import re

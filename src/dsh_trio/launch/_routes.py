@@ -1,7 +1,5 @@
 """Where model requests go, and with which key."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit

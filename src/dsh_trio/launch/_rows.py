@@ -3,8 +3,6 @@
 Rows are written as JSON, which is also YAML, so that no text of the user's is interpreted.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import os

@@ -1,7 +1,5 @@
 """Which program runs the sandbox on this machine, and whether it works."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

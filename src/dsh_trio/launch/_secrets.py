@@ -1,7 +1,5 @@
 """Which values are secrets, and removing them from text."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """The rows of the stock `sdk` profile that only serve built-in tools, and who needs them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection
 from typing import NamedTuple

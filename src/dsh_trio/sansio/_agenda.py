@@ -4,18 +4,15 @@ Work that takes several round trips is a generator, which yields the signals tha
 The agenda resumes it, and collects the events that the driver must act on.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any
 
 from msgspec import Struct
 
-T = TypeVar("T")
-Steps: TypeAlias = Generator[tuple["Signal", ...], None, T]
+type Steps[T] = Generator[tuple[Signal, ...], None, T]
 
 # A time limit runs out in ticks, each counted from when the last was seen. A loop that was
 # blocked thus loses one tick, and gets to read what is waiting before the limit counts.
@@ -43,7 +40,7 @@ class Signal:
             self.agenda.events.append(Ready(self))
 
 
-class Pending(Signal, Generic[T]):
+class Pending[T](Signal):
     """A result that is not there yet. A `Ready` event says when it is."""
 
     done: bool = False
@@ -76,7 +73,7 @@ class Pending(Signal, Generic[T]):
         return self.result()
 
 
-class Task(Pending[T]):
+class Task[T](Pending[T]):
     """Runs `steps` up to their first wait at once, and settles with their outcome."""
 
     def __init__(self, agenda: Agenda, steps: Steps[T], *, public: bool = True) -> None:

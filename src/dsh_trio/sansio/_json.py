@@ -1,7 +1,5 @@
 """JSON as the runtime writes it, which is not always Unicode, and as it must be sent."""
 
-from __future__ import annotations
-
 import json
 import re
 from functools import cache

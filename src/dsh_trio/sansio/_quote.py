@@ -24,7 +24,7 @@ def words_of(body: bytes | str) -> str:
         value = json.loads(text)
         # Not the text itself, where a key may have escapes in it, and so would not be redacted.
         return _message_in(value) or json.dumps(value, ensure_ascii=False)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
 
 

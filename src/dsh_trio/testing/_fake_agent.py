@@ -1,7 +1,5 @@
 """The fake's agent loop: inbox, turns, steps and retries."""
 
-from __future__ import annotations
-
 import time
 import uuid
 from dataclasses import dataclass, field
@@ -225,7 +223,7 @@ class Agent:
             try:
                 calls, is_cut = yield from self._ask_with_retries()
                 concluded = (yield from run_calls(self, calls)) if calls else True
-            except (Aborted, Failure):
+            except Aborted, Failure:
                 self.abort_calls()
                 self.emit("step/end", place)
                 raise

@@ -1,7 +1,5 @@
 """One "process" of the fake: the stream, and the methods of the stock server and the bridge."""
 
-from __future__ import annotations
-
 import inspect
 import json
 from collections.abc import Callable

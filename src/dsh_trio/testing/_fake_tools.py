@@ -1,7 +1,5 @@
 """The tool calls of one step of the fake: gate, approval, Python tools and subagents."""
 
-from __future__ import annotations
-
 import json
 import uuid
 from typing import Protocol
@@ -86,7 +84,7 @@ def run_calls(agent: Caller, calls: list[Json]) -> Work[bool]:
             if not is_shared:
                 yield from drain(0)
         yield from drain(0)
-    except (Aborted, NotImplementedError):
+    except Aborted, NotImplementedError:
         agent.abort_calls()
         while started or waiting:
             if not started:

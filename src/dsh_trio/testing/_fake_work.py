@@ -7,11 +7,9 @@ stopping an agent a single synchronous step.
 import math
 import threading
 from collections.abc import Callable, Generator
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 import trio
-
-T = TypeVar("T")
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.02, 1.0
 
@@ -21,7 +19,7 @@ class Wait(NamedTuple):
     deadline: float = math.inf
 
 
-Work: TypeAlias = Generator[Wait, None, T]
+type Work[T] = Generator[Wait, None, T]
 PAUSE = Wait(deadline=-math.inf)
 
 

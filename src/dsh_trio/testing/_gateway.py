@@ -1,5 +1,7 @@
 """The scripted model gateway."""
 
+from __future__ import annotations
+
 import contextlib
 import itertools
 import threading
@@ -117,7 +119,7 @@ class Gateway:
 
     def provider(
         self, api: Dialect = "anthropic-messages", models: Sequence[str] = ("scripted",)
-    ) -> "Provider":
+    ) -> Provider:
         """This gateway as a third-party route. Its key is the one in `options()`."""
         from dsh_trio.launch import Provider
 

@@ -93,7 +93,7 @@ class Peer:
                 if not (data := self._socket.recv(_READ_SIZE)):
                     raise ConnectionAbortedError("the client closed the connection")
                 self._http.receive_data(data)
-        except (TimeoutError, BlockingIOError):
+        except TimeoutError, BlockingIOError:
             self._socket.settimeout(None)
 
     def reset(self) -> None:

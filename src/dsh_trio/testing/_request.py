@@ -5,9 +5,9 @@ import re
 import threading
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
-Dialect: TypeAlias = Literal["anthropic-messages", "openai-completions", "openai-responses"]
+Dialect = Literal["anthropic-messages", "openai-completions", "openai-responses"]
 
 _INJECTED = re.compile(
     r"Current runtime context(\. This snapshot|: none\.)"

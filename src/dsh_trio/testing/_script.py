@@ -5,12 +5,12 @@ import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, get_args
 
 from ._http import check_headers
 from ._request import ModelRequest
 
-Ending: TypeAlias = Literal[
+Ending = Literal[
     "complete",
     "unterminated-frame",
     "stop-reason",
@@ -40,7 +40,7 @@ Ending: TypeAlias = Literal[
 - `empty`: a body of no bytes.
 """
 
-Damage: TypeAlias = Literal[
+Damage = Literal[
     "broken-arguments",
     "missing-id",
     "repeated-id",
@@ -83,7 +83,7 @@ CALLS_NEEDED: dict[Damage | Ending | None, int] = {
     "repeated-index": 2,
 }
 
-Close: TypeAlias = Literal["eof", "reset", "stall", "keep-alive"]
+Close = Literal["eof", "reset", "stall", "keep-alive"]
 """What follows the last byte: a clean end, a TCP reset, silence, or SSE comments for ever."""
 
 
@@ -204,8 +204,8 @@ class RawStream:
         check_choice("close", self.close, Close)
 
 
-Answer: TypeAlias = str | Reply | Call | HttpError | RawStream
-Script: TypeAlias = Sequence[Answer] | Callable[[ModelRequest], Answer]
+Answer = str | Reply | Call | HttpError | RawStream
+Script = Sequence[Answer] | Callable[[ModelRequest], Answer]
 
 
 def expand(answer: Answer) -> Reply | HttpError | RawStream:

@@ -85,7 +85,7 @@ export function saveTitle(persistence, header, title) {
 /** The text of a log, piece by piece, up to any damage. Each save is a zstd frame of whole lines. */
 export function* textsOf(log, bytes = fs.readFileSync(log)) {
   if (!log.endsWith('.zstd')) return yield bytes.toString()
-  for (let start = 0; start < bytes.length; ) {
+  for (let start = 0; start < bytes.length;) {
     let text
     try {
       const end = frameEnd(bytes, start)
@@ -105,7 +105,7 @@ function frameEnd(bytes, start) {
   const isOneSegment = (flags >> 5) & 1
   const windowSize = 1 - isOneSegment
   let at = start + 5 + windowSize + [0, 1, 2, 4][flags & 3] + [isOneSegment, 2, 4, 8][flags >> 6]
-  for (let isLast = 0; !isLast; ) {
+  for (let isLast = 0; !isLast;) {
     const block = bytes.readUIntLE(at, 3)
     const isRepeatedByte = ((block >> 1) & 3) === 1
     at += 3 + (isRepeatedByte ? 1 : block >> 3)

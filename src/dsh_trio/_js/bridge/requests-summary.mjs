@@ -26,7 +26,7 @@ export async function summarizeInPieces(job, input) {
   const sizes = { route, system, tools: Math.ceil(density * roughTokens(input.tools)) }
   let limits = await ask('summary', sizes, signal)
   let result
-  for (let done = 0; done < exchanges.length; ) {
+  for (let done = 0; done < exchanges.length;) {
     if (!limits.history) throw new Error('the window leaves no room to ask for a summary')
     const piece = result ? [userText(earlierSummary(result))] : []
     let room = limits.history - tokensOf(piece)

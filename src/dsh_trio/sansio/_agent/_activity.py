@@ -1,7 +1,5 @@
 """Whether a session works, and what else will wake it again."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from ..._errors import ProtocolError

@@ -1,7 +1,5 @@
 """Whether a runtime can do what a run asks, and on which route and in which mode it then runs."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Takes what the bridge says unasked to the part of the core that answers it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any

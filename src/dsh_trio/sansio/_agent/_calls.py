@@ -1,9 +1,7 @@
 """The runtime's calls into Python: tools, and the hooks around them."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -67,7 +65,7 @@ def _result(call: Call, value: Any) -> Answer:
 
 
 def _is_image(value: object) -> bool:
-    return isinstance(value, dict) and value.keys() == {"type", "data", "mimeType"}
+    return isinstance(value, Mapping) and value.keys() == {"type", "data", "mimeType"}
 
 
 def _replacement(call: Call, value: Any) -> Answer:

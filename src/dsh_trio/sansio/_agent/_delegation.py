@@ -1,7 +1,5 @@
 """One of `subagents` is a run of its own, on a new child of the session that calls it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace

@@ -1,11 +1,9 @@
 """The whole client side of the protocol: bytes and the time in, bytes and events out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from itertools import count
-from typing import TypeVar, Unpack
+from typing import Unpack
 
 from ... import _checks as check
 from ..._options import AgentOptions
@@ -28,8 +26,6 @@ from ._sessions import SessionInfo
 from ._spec import RunSpec
 from ._supervisor import Supervisor
 from ._tree import Tree
-
-T = TypeVar("T")
 
 
 class Engine(Machine):
@@ -226,10 +222,10 @@ class Engine(Machine):
             raise RuntimeError("the engine has not asked for a runtime")
         return self._supervisor.life
 
-    def _attempt(self, session_id: str, work: Callable[[Tree], Steps[T]]) -> Pending[T]:
+    def _attempt[T](self, session_id: str, work: Callable[[Tree], Steps[T]]) -> Pending[T]:
         return Task(self.agenda, self._supervisor.attempt(check_session_id(session_id), work))
 
-    def _once(self, session_id: str, feature: str, work: Callable[[Tree], Steps[T]]) -> Steps[T]:
+    def _once[T](self, session_id: str, feature: str, work: Callable[[Tree], Steps[T]]) -> Steps[T]:
         """For what is not safe to repeat: first make sure that the runtime lives."""
         has_asked = False
 
@@ -242,7 +238,7 @@ class Engine(Machine):
 
         return self._supervisor.attempt(check_session_id(session_id), steps, lambda: not has_asked)
 
-    def _in_turn(self, session_id: str, caller: Job | None, work: Steps[T]) -> Pending[T]:
+    def _in_turn[T](self, session_id: str, caller: Job | None, work: Steps[T]) -> Pending[T]:
         def steps() -> Steps[T]:
             with self._supervisor.turn(session_id, caller) as turn:
                 yield from turn

@@ -1,13 +1,11 @@
 """Types that tools commonly use and msgspec does not know: paths and pydantic's models."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import PurePath
-from typing import Any, get_type_hints
+from typing import Any, TypeAliasType, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -45,7 +43,7 @@ def encode(value: Any) -> Any:
 def fill_defaults(value: Any) -> None:
     """msgspec 0.23 leaves a dataclass's defaults on its class, and then encodes it without them."""
     parts: Iterable[Any]
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         parts = value.values()
     elif isinstance(value, (list, tuple, set, frozenset)):
         parts = value
@@ -71,7 +69,7 @@ def is_foreign_constraint(value: object) -> bool:
     return type(value).__module__.startswith(("pydantic", "annotated_types"))
 
 
-def refuse_hidden_checks(hint: Any, seen: set[type] | None = None) -> None:
+def refuse_hidden_checks(hint: Any, seen: set[Any] | None = None) -> None:
     """msgspec reads dataclasses and the like itself, and would skip pydantic's checks in them."""
     seen = set() if seen is None else seen
     if isinstance(hint, type) and hasattr(hint, "model_json_schema"):
@@ -87,10 +85,13 @@ def refuse_hidden_checks(hint: Any, seen: set[type] | None = None) -> None:
         raise TypeError(
             f"the pydantic checks in {hint} would be ignored; use a BaseModel, or msgspec.Meta"
         )
-    parts = [getattr(hint, "__origin__", None), *getattr(hint, "__args__", ())]
-    if isinstance(hint, type) and hint not in seen:
+    parts = [get_origin(hint), *get_args(hint)]
+    if isinstance(hint, type | TypeAliasType) and hint not in seen:
         seen.add(hint)
         with suppress(NameError):  # msgspec names what it cannot resolve.
-            parts += get_type_hints(hint, include_extras=True).values()
+            if isinstance(hint, TypeAliasType):
+                parts.append(hint.__value__)
+            else:
+                parts += get_type_hints(hint, include_extras=True).values()
     for part in filter(None, parts):
         refuse_hidden_checks(part, seen)

@@ -1,7 +1,5 @@
 """The sessions that one runtime has open."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager

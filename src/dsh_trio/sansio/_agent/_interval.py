@@ -1,7 +1,5 @@
 """Which notifications belong to a run, and what they add up to."""
 
-from __future__ import annotations
-
 from ..._errors import ProtocolError
 from .._events import (
     DELTA,

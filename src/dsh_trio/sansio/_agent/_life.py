@@ -1,7 +1,5 @@
 """One runtime's life, from top to bottom: start, handshake, service, goodbye."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """The connection to one runtime process, and what we know about that process."""
 
-from __future__ import annotations
-
 import signal
 from collections import deque
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """What a run's work may do and call. It lasts as long as that work, which may outlive the run."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

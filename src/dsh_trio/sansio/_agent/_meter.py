@@ -1,7 +1,5 @@
 """What a run has spent, and whether its budget allows another model request."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from ..._options import Budget

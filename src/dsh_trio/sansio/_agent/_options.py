@@ -1,7 +1,5 @@
 """Agent options once they are checked, and how one layer lies over another."""
 
-from __future__ import annotations
-
 import inspect
 import os
 from collections.abc import Callable, Iterable
@@ -11,7 +9,7 @@ from typing import Any, NamedTuple, Unpack, get_args
 
 from ... import _checks as check
 from ..._options import BASE_CHECKS, AgentOptions, Budget, PermissionMode, Subagent
-from ._tools import Tool, check_tool_name, tools_by_name
+from ._tools import Tool, check_tool_name, signature_of, tools_by_name
 
 Hooks = tuple[Callable[..., Any], ...]
 
@@ -109,7 +107,7 @@ def _hook(*parameters: str) -> Callable[[str, Any], Hooks]:
             raise TypeError(f"{name} must be a function, not {type(value).__name__}")
         if inspect.isfunction(value) or inspect.ismethod(value):
             try:
-                inspect.signature(value, follow_wrapped=False).bind(*parameters)
+                signature_of(value, follow_wrapped=False).bind(*parameters)
             except TypeError:
                 wanted = ", ".join(parameters)
                 raise TypeError(f"{name} must take the arguments ({wanted})") from None

@@ -1,7 +1,5 @@
 """The events that an Engine gives its driver, beside `Ready` and `Junk`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -5,8 +5,6 @@ A session's list therefore stays as its first request had it. A run whose type i
 asks for the value as the reply's text, and changes the list only if the model fails at that.
 """
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Checks on input that would poison a session, or fail slowly, if it were sent."""
 
-from __future__ import annotations
-
 import base64
 import binascii
 import re

@@ -1,20 +1,16 @@
 """What a run gives back, or raises."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from ..._errors import HarnessError
 from .._events import Event, Healed, HealRefused, Record, Usage
 from .._heal import HealRule
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
-class RunResult(Generic[T]):
+class RunResult[T]:
     """A finished run. Its events are kept as frames, and decoded when first asked for."""
 
     session_id: str

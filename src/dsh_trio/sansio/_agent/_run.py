@@ -1,7 +1,5 @@
 """One run, from top to bottom: open, begin, prompt, settle, save."""
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 from enum import Enum, auto

@@ -1,7 +1,5 @@
 """What can be done to a session beside a run. We parse none of the runtime's log formats."""
 
-from __future__ import annotations
-
 import math
 
 from msgspec import Raw, Struct

@@ -1,7 +1,5 @@
 """What a caller asks of one run, checked before any runtime is involved."""
 
-from __future__ import annotations
-
 from typing import Any, Literal, Unpack, get_args
 
 from ..._options import AgentOptions

@@ -1,19 +1,14 @@
 """Which runtime does a piece of work, and when: turns on a session, restarts and repeats."""
 
-from __future__ import annotations
-
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from ..._errors import TransportClosedError
 from .._agenda import Agenda, Pending, Steps
 from ._life import Life
 from ._orders import Job
 from ._tree import Tree
-
-T = TypeVar("T")
 
 
 class Turn(Pending[None]):
@@ -83,7 +78,7 @@ class Supervisor:
             yield from life.over
         raise TransportClosedError("the harness is closed")
 
-    def attempt(
+    def attempt[T](
         self,
         session_id: str,
         work: Callable[[Tree], Steps[T]],

@@ -1,15 +1,14 @@
 """Python functions and types, as tools that the model can call."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import math
 import re
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from types import NoneType, SimpleNamespace
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, TypeAliasType, get_args, get_type_hints
 
 import msgspec
 
@@ -50,9 +49,7 @@ class Tool:
         doc = docstring_parser.parse(inspect.getdoc(source) or _own_doc(routine))
         notes = {param.arg_name: param.description for param in doc.params}
         # What a partial binds is the caller's choice, so the model must not override it.
-        parameters = [
-            p for p in inspect.signature(function).parameters.values() if p.name not in bound
-        ]
+        parameters = [p for p in signature_of(function).parameters.values() if p.name not in bound]
         try:
             fields = [_field(p, _hint(p, routine), notes.get(p.name)) for p in parameters]
             arguments = msgspec.defstruct(
@@ -78,6 +75,13 @@ class Tool:
         keywords = msgspec.structs.asdict(_validate(self._decoder, arguments, "arguments"))
         positional = [keywords.pop(name) for name in self._positional]
         return functools.partial(self.function, *positional, **keywords)
+
+
+def signature_of(function: Any, *, follow_wrapped: bool = True) -> inspect.Signature:
+    """Its annotations may name what is imported only for type checking."""
+    return inspect.signature(
+        function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF
+    )
 
 
 def check_tool_name(name: str, what: str, hint: str = "") -> str:
@@ -194,7 +198,10 @@ def _hint(parameter: inspect.Parameter, routine: Any) -> Any:
     holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
     scope = getattr(routine, "__globals__", {})
     try:
-        return get_type_hints(holder, scope, enclosing, include_extras=True)["hint"]
+        hint = get_type_hints(holder, scope, enclosing, include_extras=True)["hint"]
+        while isinstance(hint, TypeAliasType):  # It may hold the parameter's description.
+            hint = hint.__value__
+        return hint
     except NameError as error:
         raise TypeError(
             f"the type of {parameter.name!r} is unknown at run time ({error}); "
@@ -232,7 +239,7 @@ def _field(parameter: inspect.Parameter, hint: Any, note: str | None) -> tuple[A
 
 def _annotations(hint: Any) -> Iterator[Any]:
     yield from getattr(hint, "__metadata__", ())
-    for argument in getattr(hint, "__args__", ()):
+    for argument in get_args(hint):
         yield from _annotations(argument)
 
 

@@ -4,11 +4,9 @@ What changes the tree's state in the runtime is a task of its own, which goes on
 the run that asked for it is cancelled.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from ..._errors import (
     HarnessError,
@@ -29,8 +27,6 @@ from ._link import Link
 from ._mandate import Dropped, Mandate
 from ._orders import Notice
 from ._result import Failure
-
-T = TypeVar("T")
 
 _MAY_LEAVE_IT_STUCK = ("session.status", "subagent.finished", "job/settled")
 
@@ -81,12 +77,12 @@ class Tree:
     ) -> Steps[Any]:
         return self.link.ask(method, {"sessionId": self.root, **params}, shape, timeout)
 
-    def spawn(self, steps: Steps[T]) -> Task[T]:
+    def spawn[T](self, steps: Steps[T]) -> Task[T]:
         def holding_the_tree() -> Steps[T]:
             self.tasks += 1
             try:
                 return (yield from steps)
-            except (RequestTimeoutError, ProtocolError):
+            except RequestTimeoutError, ProtocolError:
                 # The runtime may have done it all the same. Only the bridge can then stop it.
                 self.is_unsure |= self.link.launch.bridge
                 raise

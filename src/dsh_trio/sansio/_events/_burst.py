@@ -1,7 +1,5 @@
 """Most notifications only need keeping, so those that arrive together travel together."""
 
-from __future__ import annotations
-
 from ._decode import Notification
 
 WATCHED = frozenset(

@@ -1,7 +1,5 @@
 """From a notification's frame to its typed event."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -179,7 +177,7 @@ def reader_of(session_id: str | None, type: str) -> Reader:
     def read(frame: Frame) -> Event:
         try:
             params = decode(frame).params
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             try:
                 params = loads(frame, shape).params  # It repairs what it can.
             except ProtocolError:

@@ -1,7 +1,5 @@
 """Events that wait for one consumer, within a byte budget."""
 
-from __future__ import annotations
-
 from collections import deque
 
 from ..._errors import SlowConsumerError

@@ -1,7 +1,5 @@
 """A run's notifications, kept as frames until someone asks for their events."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from .._json import Frame

@@ -4,8 +4,6 @@ The one rule: a frame that reports a failure, whatever its type, loses the secre
 Other frames are left alone, since a placeholder key such as "local" would garble answers.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 

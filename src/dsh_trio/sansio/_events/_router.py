@@ -1,7 +1,5 @@
 """Who gets a notification. The cost does not depend on how many others listen."""
 
-from __future__ import annotations
-
 from typing import Protocol
 
 from .._agenda import Agenda

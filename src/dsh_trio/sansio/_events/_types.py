@@ -1,7 +1,5 @@
 """What the agent does, as frozen structs that suit `match`."""
 
-from __future__ import annotations
-
 from typing import Any, TypedDict
 
 from msgspec import Struct

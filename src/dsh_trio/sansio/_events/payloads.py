@@ -1,31 +1,27 @@
 """The parts of the runtime's notifications that we read. Other fields are passed over."""
 
-from __future__ import annotations
-
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from msgspec import Struct
 
 from ._types import Usage
-
-T = TypeVar("T")
 
 
 class Payload(Struct, gc=False, rename="camel"):
     pass
 
 
-class Framed(Payload, Generic[T]):
+class Framed[T](Payload):
     params: T
 
 
-class Data(Payload, Generic[T]):
+class Data[T](Payload):
     data: T
     surface_op: Any = None
     """An object if the event takes the place of earlier ones in what the model sees."""
 
 
-class SessionEvent(Payload, Generic[T]):
+class SessionEvent[T](Payload):
     event: Data[T]
 
 

@@ -169,7 +169,7 @@ class Healer:
             return
         try:
             draft.add(parse_frame(frame), edit)
-        except (ValueError, RecursionError, LookupError, TypeError):
+        except ValueError, RecursionError, LookupError, TypeError:
             reader.note_fault("disordered")  # The frame is not of the shape that the edit expects.
 
     def _read_unterminated(self, draft: Draft, partial: bytes) -> bool:

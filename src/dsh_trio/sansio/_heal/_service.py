@@ -115,7 +115,7 @@ class HealService:
         """
         try:
             message = msgspec.convert(params, _PARAMS[method])
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             return None
         if isinstance(message, _Open):
             self._open(message)

@@ -59,7 +59,7 @@ class Transcript:
         if last.junk or (last.data and self.reader.decode(last.data) is not None):
             self.feed(b"\n\n")
 
-    def document(self) -> "Transcript | None":
+    def document(self) -> Transcript | None:
         """The answer, if the body is a whole one in plain JSON."""
         if (stream := stream_of(bytes(self.head))) is None:
             return None

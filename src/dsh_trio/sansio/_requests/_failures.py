@@ -1,7 +1,5 @@
 """The code and the words for a failed model request, and whether another try can succeed."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

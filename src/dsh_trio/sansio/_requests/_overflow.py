@@ -1,7 +1,5 @@
 """How servers say that a request is too large for the model, and how large it may be."""
 
-from __future__ import annotations
-
 import re
 
 _SMALLEST_WINDOW = 1024  # A lower number in a message is something else.

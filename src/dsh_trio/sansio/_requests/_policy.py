@@ -1,7 +1,5 @@
 """The `trio/request/` methods, which spec/requests.md specifies."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

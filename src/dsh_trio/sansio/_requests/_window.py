@@ -1,7 +1,5 @@
 """How a model's context window is shared between the prompt, the reply and a summary."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """One JSON-RPC connection: framing, ids, and who still owes an answer."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..._errors import TransportClosedError

@@ -1,7 +1,5 @@
 """Takes each of a Connection's messages to whoever waits for it."""
 
-from __future__ import annotations
-
 from collections import deque
 from typing import Any
 

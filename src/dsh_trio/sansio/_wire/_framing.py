@@ -1,7 +1,5 @@
 """Bytes to lines, in linear time and bounded memory."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from .._json import Frame

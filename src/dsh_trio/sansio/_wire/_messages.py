@@ -1,7 +1,5 @@
 """What a Connection reports."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec import Raw, Struct

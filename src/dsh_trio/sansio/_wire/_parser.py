@@ -1,7 +1,5 @@
 """From one line to the messages in it, however damaged it is."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -70,7 +68,7 @@ def read_usual(lines: Iterator[Any], into: list[Message]) -> Any:
     for line in lines:
         try:
             frame = _decode_usual(line)
-        except (ValueError, TypeError, RecursionError):
+        except ValueError, TypeError, RecursionError:
             return line
         address, method = frame.params, frame.method
         type = None if address.event is None else address.event.type
@@ -132,7 +130,7 @@ class Parser:
                 return usual_notification(line) or _classify(_decode_envelope(line), line)
         except ValueError:
             return None
-        except (RecursionError, ProtocolError):
+        except RecursionError, ProtocolError:
             return _too_deep(line)
 
     def _join_pairs(self, line: Frame) -> Frame:

@@ -1,7 +1,5 @@
 """Every state transition. A pair that is missing from a table is not allowed."""
 
-from __future__ import annotations
-
 from enum import Enum, auto
 
 
