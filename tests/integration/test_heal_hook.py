@@ -35,10 +35,20 @@ export async function apply(ctx) {
       }),
     ),
   )
+  async function dispose() {
+    for (const copy of copies.reverse()) await copy.dispose()
+  }
+  async function* disposeThenFetch(_, next) {
+    await dispose()
+    yield* next()
+  }
   server.handleRequest = async function (method, ...rest) {
     transport = this.transport
+    if (method === 'dispose-in-a-call') {
+      return Boolean(ctx.on('llm/stream', disposeThenFetch, { global: true }))
+    }
     if (method !== 'dispose') return handleRequest.call(this, method, ...rest)
-    for (const copy of copies.reverse()) await copy.dispose()
+    await dispose()
     return { restored: globalThis.fetch === fetch }
   }
 }
@@ -209,3 +219,11 @@ def test_disposing_removes_the_hook(tmp_path):
         assert runtime.request("dispose", {}) == {"restored": True}
         assert runtime.run("closed") == "STREAM_CLOSED"
         assert not runtime.seen
+
+
+def test_a_call_that_has_begun_keeps_its_repair_if_the_hook_is_disposed_before_it_fetches(tmp_path):
+    with start(tmp_path) as runtime:
+        runtime.services["first"].rules = [HealRule("*")]
+        runtime.request("dispose-in-a-call", {})
+        assert runtime.run("stop-reason") == ANSWER
+        assert runtime.run("stop-reason") == "STREAM_CLOSED"

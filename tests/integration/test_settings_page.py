@@ -48,7 +48,8 @@ class Settings(Web):
 
     def reset(self, text=NO_RULES, provider=None):
         """Open the page afresh on these rules, with no unsaved changes."""
-        self.close()
+        if self.region.count():  # A test that failed may have left it closed.
+            self.close()
         self.page.evaluate("sessionStorage.clear()")
         if provider not in (None, self._provider):
             self._switch_to(provider)

@@ -23,6 +23,7 @@ const HEALED = Symbol.for('dsh-trio.healed')
 export function installHeal(ctx, peer) {
   const link = new Link(peer)
   const calls = new AsyncLocalStorage()
+  let openCalls = 0
 
   ctx.effect(() => {
     const inner = globalThis.fetch
@@ -33,8 +34,9 @@ export function installHeal(ctx, peer) {
     }
     globalThis.fetch = hooked
     return () => {
-      // Under a later wrapper ours must stay, but no new call reaches it.
-      if (globalThis.fetch === hooked) globalThis.fetch = inner
+      // Ours must stay under a later wrapper, and for a call that has yet to fetch. No new call
+      // reaches it.
+      if (globalThis.fetch === hooked && !openCalls) globalThis.fetch = inner
     }
   })
 
@@ -42,13 +44,14 @@ export function installHeal(ctx, peer) {
     'llm/stream',
     (options, next) => {
       const call = new Call(link, options)
-      return reported(call, scoped(calls, call, next))
+      openCalls++
+      return reported(call, scoped(calls, call, next), () => openCalls--)
     },
     { global: true },
   )
 }
 
-async function* reported(call, chunks) {
+async function* reported(call, chunks, onEnd) {
   try {
     for await (const chunk of chunks) {
       // Before the yield, so that the report is on the pipe ahead of the turn's end.
@@ -57,6 +60,7 @@ async function* reported(call, chunks) {
     }
   } finally {
     call.close({ kind: 'aborted' })
+    onEnd()
   }
 }
 
