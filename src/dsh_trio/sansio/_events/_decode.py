@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cache
+from contextlib import suppress
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from ..._errors import ProtocolError
@@ -15,7 +15,8 @@ from . import payloads as wire
 from ._types import Event, Usage
 
 DELTA = "assistant/chunk"
-Reader = Callable[[Frame], Event]
+Reader = Callable[[Frame, Raw], Event]
+NOT_FOUND = Raw()
 
 
 class Notification(Struct, frozen=True, gc=False):
@@ -26,6 +27,8 @@ class Notification(Struct, frozen=True, gc=False):
     type: str
     """A session event's type; for other notifications, the method."""
     frame: Frame
+    raw_data: Raw = NOT_FOUND
+    """Where a session event's `data` is in the frame, if the parser came across it."""
 
     @property
     def params(self) -> Any:
@@ -33,7 +36,7 @@ class Notification(Struct, frozen=True, gc=False):
 
     def decode(self) -> Event:
         """The typed event. Never raises: what it cannot read is an UnknownEvent."""
-        return reader_of(self.session_id, self.type)(self.frame)
+        return reader_of(self.session_id, self.type)(self.frame, self.raw_data)
 
 
 def local_event(session_id: str | None, type: str, data: dict[str, Any]) -> Notification:
@@ -149,45 +152,53 @@ METHODS: dict[str, _Builder] = {
 }
 
 
-@cache
-def _framed(payload: Any, in_event: bool) -> Any:
-    return wire.Framed[wire.SessionEvent[payload]] if in_event else wire.Framed[payload]
+def _read_params(frame: Frame, payload: Any) -> Any:
+    return loads(loads(frame, wire.Framed).params, payload)
+
+
+def _event_in(frame: Frame) -> Any:
+    return _read_params(frame, wire.SessionEvent).event
 
 
 def read_data(frame: Frame, payload: Any) -> Any:
     """A session event's `data`. Raises ProtocolError if it has another shape."""
-    return loads(frame, _framed(payload, True)).params.event.data
-
-
-@cache
-def _recipe(type: str) -> tuple[Callable[[Frame], Any], Any, Callable[[Any], Event]]:
-    """Only for the types in the tables, which keeps the cache small."""
-    payload, build = EVENT_TYPES.get(type) or METHODS[type]
-    shape = _framed(payload, type in EVENT_TYPES)
-    return decoder_for(shape).decode, shape, build
+    return loads(_event_in(frame).data, payload)
 
 
 def reader_of(session_id: str | None, type: str) -> Reader:
     """What decodes one session's frames of one type. It never raises."""
-    in_event = type in EVENT_TYPES
-    if not in_event and type not in METHODS:
-        return lambda frame: events.UnknownEvent(session_id=session_id, type=type, frame=frame)
-    decode, shape, build = _recipe(type)
 
-    def read(frame: Frame) -> Event:
+    def unknown(frame: Frame, _: Raw) -> Event:
+        return events.UnknownEvent(session_id=session_id, type=type, frame=frame)
+
+    if (builder := EVENT_TYPES.get(type) or METHODS.get(type)) is None:
+        return unknown
+    shape, build = builder
+    decode = decoder_for(shape).decode
+
+    def read(frame: Frame, data: Raw) -> Event:
         try:
-            params = decode(frame).params
+            payload = decode(data)
         except ValueError, RecursionError:
-            try:
-                params = loads(frame, shape).params  # It repairs what it can.
+            try:  # This way repairs what it can.
+                payload = (_read_params if type in METHODS else read_data)(frame, shape)
             except ProtocolError:
-                return events.UnknownEvent(session_id=session_id, type=type, frame=frame)
-        event = build(params.event.data if in_event else params)
-        if event.__class__ is events.ToolResult and isinstance(params.event.surface_op, dict):
-            event = events.ToolResultShortened(event.call_id, event.text)
-        return replace(event, session_id=session_id, type=type, frame=frame)
+                return unknown(frame, data)
+        return replace(build(payload), session_id=session_id, type=type, frame=frame)
 
+    if type == "tool/result":
+        return lambda frame, data: _unless_shortened(read(frame, data))
     return read
+
+
+def _unless_shortened(result: Event) -> Event:
+    frame = result.frame
+    if type(result) is events.ToolResult and b'"replace"' in frame:
+        with suppress(ProtocolError):
+            if isinstance(_event_in(frame).surface_op, dict):
+                origin: Any = {"session_id": result.session_id, "type": result.type, "frame": frame}
+                return events.ToolResultShortened(result.call_id, result.text, **origin)
+    return result
 
 
 class ToolNames:

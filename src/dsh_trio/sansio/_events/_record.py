@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from msgspec import Raw
+
 from .._json import Frame
 from ._burst import Burst
 from ._decode import DELTA, ToolNames, reader_of
@@ -16,6 +18,7 @@ class Record:
     """Frames of one kind share its strings, which saves a parse and half the memory."""
 
     _frames: list[Frame] = field(default_factory=list)
+    _data: list[Raw] = field(default_factory=list)
     _kind_of_frame: list[int] = field(default_factory=list)
     _kinds: list[tuple[Source, str]] = field(default_factory=list)
     _numbers: dict[Source, dict[str, int]] = field(default_factory=dict)
@@ -32,6 +35,7 @@ class Record:
                 self._kinds.append((source, notification.type))
             self._kind_of_frame.append(kind)
             self._frames.append(notification.frame)
+            self._data.append(notification.raw_data)
 
     def decode(self, only: Source | None = None) -> list[Event]:
         readers = [
@@ -41,7 +45,7 @@ class Record:
         is_of_tool = [type.startswith("tool/") for _, type in self._kinds]
         with_name = ToolNames().add_to
         return [
-            with_name(read(frame)) if is_of_tool[kind] else read(frame)
-            for frame, kind in zip(self._frames, self._kind_of_frame, strict=True)
+            with_name(read(frame, data)) if is_of_tool[kind] else read(frame, data)
+            for frame, data, kind in zip(self._frames, self._data, self._kind_of_frame, strict=True)
             if (read := readers[kind])
         ]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from ._decode import Notification
+from ._decode import NOT_FOUND, Notification
 
 # A quote that is not escaped belongs to the frame's structure, so no text can pass for these.
 # The runtime's own notices to the model retell failures in prose.
@@ -33,4 +33,4 @@ def without_secrets(redact: Callable[[str], str], notification: Notification) ->
         head = b'"%s":' % key if key else b""
         return b'%s"%s"' % (head, redact(text.decode(errors="replace")).encode())
 
-    return replace(notification, frame=_STRING.sub(clean, frame))
+    return replace(notification, frame=_STRING.sub(clean, frame), raw_data=NOT_FOUND)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from ._types import Usage
 
@@ -11,18 +11,18 @@ class Payload(Struct, gc=False, rename="camel"):
     pass
 
 
-class Framed[T](Payload):
-    params: T
+class Framed(Payload):
+    params: Raw
 
 
-class Data[T](Payload):
-    data: T
+class Envelope(Payload):
+    data: Raw
     surface_op: Any = None
     """An object if the event takes the place of earlier ones in what the model sees."""
 
 
-class SessionEvent[T](Payload):
-    event: Data[T]
+class SessionEvent(Payload):
+    event: Envelope
 
 
 class Block(Payload):

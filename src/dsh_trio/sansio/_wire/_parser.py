@@ -26,6 +26,7 @@ _HEAD = re.compile(
 
 class _Event(Struct, gc=False):
     type: str | None = None
+    data: Raw = Raw()
 
 
 class _Address(Struct, gc=False, rename="camel"):
@@ -59,6 +60,7 @@ class _Envelope(Struct):
     error: Raw = _NULL
 
 
+_NO_EVENT = _Event()
 _decode_usual = msgspec.json.Decoder(_Usual).decode
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 
@@ -71,9 +73,9 @@ def read_usual(lines: Iterator[Any], into: list[Message]) -> Any:
         except ValueError, TypeError, RecursionError:
             return line
         address, method = frame.params, frame.method
-        type = None if address.event is None else address.event.type
+        event = address.event or _NO_EVENT
         session_id = address.session_id or address.child_session_id
-        into.append(Notification(method, session_id, type or method, line))
+        into.append(Notification(method, session_id, event.type or method, line, event.data))
     return None
 
 
