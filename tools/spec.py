@@ -25,7 +25,7 @@ from dsh_trio.sansio._agent._link import Hello
 from dsh_trio.sansio._agent._mandate import Call
 from dsh_trio.sansio._agent._sessions import Directory
 from dsh_trio.sansio._agent._tree import Ended, Receipt
-from dsh_trio.sansio._events._decode import EVENT_TYPES, METHODS
+from dsh_trio.sansio._events._build import EVENT_TYPES, METHODS
 from dsh_trio.sansio._heal._service import _PARAMS as HEAL_PARAMS
 from dsh_trio.sansio._wire import _state
 from dsh_trio.testing import Call as ScriptedCall

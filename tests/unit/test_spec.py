@@ -11,7 +11,7 @@ import pytest
 
 import dsh_trio
 from dsh_trio import sansio
-from dsh_trio.sansio._events._decode import DELTA, EVENT_TYPES, METHODS
+from dsh_trio.sansio._events._build import DELTA, EVENT_TYPES, METHODS
 from tests.heal_cases import TRUSTS, heal
 from tests.support import CLASSIC
 from tools import spec

@@ -3,15 +3,20 @@
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO
+from typing import IO, Any
 
 import trio
 
 from ..launch import Launch
 from .boot import TERMINATE_GRACE, spawning
 from .orphans import is_running, kill_orphans, mark_limit
+from .pump import READ_BYTES
+
+if sys.platform == "linux":
+    import fcntl
 
 # How long a pipe may stay open after the process has gone, and the other way round.
 _LINGER = 1.0
@@ -45,6 +50,13 @@ def _take_pipe(pipe: IO[bytes] | None) -> trio.lowlevel.FdStream:
         return trio.lowlevel.FdStream(os.dup(pipe.fileno()))
 
 
+def _widen(pipe: Any) -> None:
+    """A flood of events or a long prompt then takes a quarter of the turns of the loop."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # The user's pipes may have used up their allowance.
+            fcntl.fcntl(pipe.fileno(), fcntl.F_SETPIPE_SZ, READ_BYTES)
+
+
 class RuntimeProcess:
     def __init__(self, process: trio.Process | _Adopted, launch: Launch, marker: str) -> None:
         assert process.stdio is not None
@@ -54,6 +66,8 @@ class RuntimeProcess:
         self.launch = launch
         self._marker = marker
         mark_limit(marker, self.pid)
+        _widen(process.stdio.send_stream)
+        _widen(process.stdio.receive_stream)
         self._stderr_ended = trio.Event()
 
     @classmethod

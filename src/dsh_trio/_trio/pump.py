@@ -11,6 +11,7 @@ from ..sansio import Dispatcher, Engine, Event, Feed, Junk, Pending, Ready
 
 # Yielding to the scheduler costs more than decoding an event, so a backlog is read in batches.
 _EVENTS_PER_YIELD = 64
+READ_BYTES = 256 * 1024
 
 
 class Pump:
@@ -105,12 +106,12 @@ class Pump:
 
     async def _read(self, stream: trio.abc.Stream) -> None:
         try:
-            data = await stream.receive_some()
+            data = await stream.receive_some(READ_BYTES)
             await trio.lowlevel.checkpoint()  # What is on stderr by now bears on the handshake.
             # Even after a fault: the runtime does not exit while its output is unread.
             while data:
                 self.call(self._machine.receive_data, bytes(data))
-                data = await stream.receive_some()
+                data = await stream.receive_some(READ_BYTES)
         except (trio.BrokenResourceError, trio.ClosedResourceError, OSError) as error:
             self._cause = _os_error(error) or self._cause
 

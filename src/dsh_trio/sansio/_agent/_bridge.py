@@ -8,7 +8,7 @@ import msgspec
 
 from ..._errors import ProtocolError
 from .._agenda import Chore, Steps, Task
-from .._events import Notification, Usage, local_event, payloads, read_data
+from .._events import Burst, Notification, Usage, local_event, payloads, read_data
 from .._heal import HealService, Rules
 from .._requests import RequestPolicy
 from .._wire import Request, RequestId, State
@@ -101,7 +101,7 @@ class BridgeListener:
             else:
                 type, rule = "trio/heal-refused", msgspec.to_builtins(report.suggestion)
                 data |= {"advice": report.advice(), "code": report.code or "", "rule": rule}
-            self._link.router.route([local_event(report.session_id, type, data)])
+            self._link.router.route(Burst.of(local_event(report.session_id, type, data)))
 
     def _respond(self, message: Request | Notification, answer: Any) -> None:
         if isinstance(message, Request):

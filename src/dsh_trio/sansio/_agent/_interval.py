@@ -133,7 +133,7 @@ class Interval:
     def _credit(self, notification: Notification, event: Event) -> None:
         if isinstance(event, AssistantMessage):
             self._stand_in_for_deltas(event)
-        self.keep([notification])
+        self.keep(Burst.of(notification))
         if isinstance(event, AssistantMessage | Compacted):
             self.usage += event.usage
         elif isinstance(event, Healed):
@@ -171,7 +171,7 @@ class Interval:
             for kind, text in (("reasoning", message.reasoning), ("text", message.text)):
                 if text:
                     chunk = {"type": f"{kind}-delta", "text": text}
-                    self.keep([local_event(session_id, DELTA, {"chunk": chunk})])
+                    self.keep(Burst.of(local_event(session_id, DELTA, {"chunk": chunk})))
         self._streamed.discard(session_id)
 
     def _require_readable(self, event: Event, needed: tuple[str, ...]) -> None:

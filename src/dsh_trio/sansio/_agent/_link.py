@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ..._errors import ArgumentError, JsonRpcError, TransportClosedError, UnsupportedError
 from .._agenda import Agenda, Pending, Signal, Steps
-from .._events import Notification, payloads, without_secrets
+from .._events import Burst, Notification, payloads, without_secrets
 from .._wire import Dispatcher, Message, Request
 from ._mandate import Mandate
 
@@ -130,24 +130,26 @@ class Link(Dispatcher):
         problem = self.startup_problem()
         return f"the runtime exited with code {code}" + (f": {problem}" if problem else "")
 
-    def _screen(self, messages: list[Message], data: bytes) -> list[Message]:
+    def _screen(self, messages: list[Message | Burst], data: bytes) -> list[Message | Burst]:
         # Searching a whole read for secrets costs far less than searching each frame for failures.
         # Only its first line, which makes two messages at most, may have begun in an earlier read.
-        if not hasattr(self, "launch"):  # It was closed before it started.
+        if not messages or not hasattr(self, "launch"):  # It may be closed before it has started.
             return messages
-        redact, suspects = self.launch.redact, messages[:2]
-        if len(messages) > 2 and redact(text := data.decode(errors="replace")) != text:
-            suspects = messages
-        messages[: len(suspects)] = [
-            without_secrets(redact, it) if type(it) is Notification else it for it in suspects
-        ]
+        redact, text = self.launch.redact, data.decode(errors="replace")
+        is_suspect = redact(text) != text
+        for at, message in enumerate(messages if is_suspect else messages[:2]):
+            if isinstance(message, Notification):
+                messages[at] = without_secrets(redact, message)
+            elif isinstance(message, Burst):
+                for index in range(len(message) if is_suspect else 1):
+                    message[index] = without_secrets(redact, message[index])
         return messages
 
-    def _take(self, message: Message) -> None:
+    def _take(self, message: Message | Burst) -> None:
         if isinstance(message, Notification) and message.type.startswith("trio/"):
             self._hear_bridge(message)
             if message.method == "trio/event":
-                self.router.route([message])
+                super()._take(message)
         elif isinstance(message, Request) and message.method.startswith("trio/"):
             self._hear_bridge(message)
         else:

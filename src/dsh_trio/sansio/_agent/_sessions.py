@@ -6,7 +6,7 @@ from msgspec import Raw, Struct
 
 from ..._errors import JsonRpcError, ProtocolError, SessionNotFoundError, UnsupportedError
 from .._agenda import Steps
-from .._events import Event, Record, ToolNames, payloads, without_secrets
+from .._events import Event, EventReader, Record, payloads, without_secrets
 from .._json import dumps
 from .._wire import is_unknown_method, reread
 from ._admission import check_options, require, resolve
@@ -131,14 +131,14 @@ def list_sessions(tree: Tree, subagents: bool) -> Steps[list[SessionInfo]]:
 def history(tree: Tree) -> Steps[list[Event]]:
     tree.link.need_bridge("history()")
     events: list[Event] = []
-    names = ToolNames()
+    reader = EventReader()
     head = b'{"jsonrpc":"2.0","method":"session.event","params":{"sessionId":%s,"event":'
     head %= dumps(tree.root)
     while True:
         page: _Page = yield from tree.ask("trio/session/history", _Page, offset=len(events))
         for raw in page.events:
             stored = reread(b"".join((head, raw, b"}}")))
-            events.append(names.add_to(without_secrets(tree.link.launch.redact, stored).decode()))
+            events.append(reader.read(without_secrets(tree.link.launch.redact, stored)))
         if not page.more:
             return events
         if not page.events:

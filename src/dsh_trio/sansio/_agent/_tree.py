@@ -212,7 +212,8 @@ class Tree:
     def observe(self, burst: Burst) -> bool:
         if self._held_events is not None:
             self._held_events.append(burst)
-        elif (notification := burst[0]).type in WATCHED:
+        elif burst.types[0] in WATCHED:
+            notification = burst[0]
             event, was_running = notification.decode(), self.activity.running
             self.activity.track(event, self.link.has_wait)
             self._may_be_stuck |= event.type in _MAY_LEAVE_IT_STUCK

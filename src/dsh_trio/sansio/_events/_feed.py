@@ -4,7 +4,7 @@ from collections import deque
 
 from ..._errors import SlowConsumerError
 from .._agenda import Agenda, Signal
-from ._decode import Notification, ToolNames
+from ._decode import EventReader, Notification
 from ._types import Event
 
 BUDGET_BYTES = 64 * 1024 * 1024
@@ -27,7 +27,7 @@ class Feed(Signal):
     ) -> None:
         super().__init__(agenda)
         self._budget = budget
-        self._names = ToolNames()
+        self._reader = EventReader()
         self._recovers = recovers
         self._entries: deque[tuple[Notification, int]] = deque()
         self._bytes = self._largest = 0
@@ -47,7 +47,7 @@ class Feed(Signal):
             self._bytes -= size
             if size == self._largest:
                 self._largest = 0
-            return self._names.add_to(notification.decode())
+            return self._reader.read(notification)
         if self._error is not None:
             raise self._error
         return None

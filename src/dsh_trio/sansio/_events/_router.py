@@ -74,8 +74,8 @@ class Router:
                 del self._feeds[key]
 
     def route(self, burst: Burst) -> None:
-        session_id = burst[0].session_id
-        if burst[0].type == "subagent.started":
+        session_id = burst.session_id
+        if burst.types[0] == "subagent.started":
             # Before routing, or the child's first events would find no tree.
             event = burst[0].decode()
             if isinstance(event, SubagentStarted) and session_id is not None:

@@ -3,10 +3,11 @@
 from typing import Any
 
 from ..._errors import TransportClosedError
+from .._events import Burst
 from .._json import Frame, dumps
 from ._framing import MAX_FRAME_BYTES, LineFramer, Oversized
 from ._messages import Closed, FrameLost, Junk, Message, Request, RequestId, Response
-from ._parser import Parser, lost, read_usual
+from ._parser import Parser, lost, one_by_one, read_usual
 from ._state import CONNECTION_TRANSITIONS, Input, State
 
 
@@ -60,7 +61,11 @@ class Connection:
         return data
 
     def receive_data(self, data: bytes) -> list[Message]:
-        messages: list[Message] = []
+        return one_by_one(self._receive_bursts(data))
+
+    def _receive_bursts(self, data: bytes) -> list[Message | Burst]:
+        """For a Dispatcher, which need not look at each of a session's consecutive events."""
+        messages: list[Message | Burst] = []
         if self.state is not State.CLOSED:
             self._receive(self._framer.feed(data), messages)
         return messages
@@ -76,7 +81,7 @@ class Connection:
                 messages.append(self._account(message))
         return [*messages, self._close(Input.EOF)]
 
-    def _receive(self, lines: list[Frame | Oversized], messages: list[Message]) -> None:
+    def _receive(self, lines: list[Frame | Oversized], messages: list[Message | Burst]) -> None:
         unread = iter(lines)
         while (line := read_usual(unread, messages)) is not None:
             if isinstance(line, Oversized):

@@ -12,14 +12,13 @@ from ..._errors import (
     SessionNotFoundError,
 )
 from .._agenda import Agenda, Machine, Pending, Signal
-from .._events import BUDGET_BYTES, WATCHED, Burst, Notification, Router
+from .._events import BUDGET_BYTES, Burst, Notification, Router
 from .._json import loads
 from ._connection import Connection
 from ._framing import MAX_FRAME_BYTES
 from ._messages import Closed, FrameLost, Junk, Message, Request, RequestId, Response
 
 REQUEST_TIMEOUT = 300.0
-_NOBODY = object()
 
 
 class _Reply(Pending[Any]):
@@ -97,32 +96,31 @@ class Dispatcher(Machine):
 
     def receive_data(self, data: bytes) -> None:
         """Take in the next bytes of the stream."""
-        self._dispatch(self._screen(self.connection.receive_data(data), data), None)
+        self._dispatch(self._screen(self.connection._receive_bursts(data), data), None)
 
     def close(self, error: HarnessError) -> None:
         """The stream ended or is given up: everything that still waits fails with `error`."""
-        self._dispatch(self._screen(self.connection.receive_eof(), b""), error)
+        self._dispatch(self._screen([*self.connection.receive_eof()], b""), error)
 
-    def _screen(self, messages: list[Message], data: bytes) -> list[Message]:
+    def _screen(self, messages: list[Message | Burst], data: bytes) -> list[Message | Burst]:
         """A subclass's chance to change the messages whose lines ended in `data`."""
         return messages
 
-    def _dispatch(self, messages: list[Message], eof_error: HarnessError | None) -> None:
+    def _dispatch(self, messages: list[Message | Burst], eof_error: HarnessError | None) -> None:
         if messages and isinstance(last := messages[-1], Closed):
             self.error = eof_error or ProtocolError(last.fault)
         self.agenda.run()
-        for message in _in_bursts(messages):
-            if isinstance(message, list):
-                self.router.route(message)
-            else:
-                self._take(message)
+        for message in messages:
+            self._take(message)
             # Now, so that tasks see replies and events in the order of the wire.
             self.agenda.run()
 
-    def _take(self, message: Message) -> None:
+    def _take(self, message: Message | Burst) -> None:
         match message:
+            case Burst():
+                self.router.route(message)
             case Notification():
-                self.router.route([message])
+                self.router.route(Burst.of(message))
             case Response(id=id) if id in self._replies:
                 _answer(self._replies[id], message)
             case Request():
@@ -139,23 +137,6 @@ class Dispatcher(Machine):
                     reply.fail(self.error)
                 self.router.close(self.error)
                 self.changed.ring()
-
-
-def _in_bursts(messages: list[Message]) -> list[Message | Burst]:
-    """The same messages, with the sessions' events, which are nearly all, gathered in bursts."""
-    gathered: list[Message | Burst] = []
-    burst: Burst = []
-    open_to: object = _NOBODY
-    for message in messages:
-        if type(message) is not Notification or message.method != "session.event":
-            gathered.append(message)
-            open_to = _NOBODY
-        elif message.session_id == open_to and message.type not in WATCHED:
-            burst.append(message)
-        else:
-            gathered.append(burst := [message])
-            open_to = _NOBODY if message.type in WATCHED else message.session_id
-    return gathered
 
 
 def _answer(reply: _Reply, response: Response) -> None:

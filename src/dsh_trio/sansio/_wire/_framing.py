@@ -28,7 +28,8 @@ class LineFramer:
         return len(self._partial)
 
     def feed(self, data: bytes) -> list[Frame | Oversized]:
-        *whole, rest = data.split(b"\n")
+        whole = data.split(b"\n")
+        rest = whole.pop()
         lines: list[Frame | Oversized] = []
         # Only the first line can continue an earlier read, and a short read hides no long line.
         checked = 1 if len(data) <= self.limit else len(whole)

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from ..._errors import JsonRpcError, ProtocolError
-from .._events import DELTA, Notification
+from .._events import DELTA, WATCHED, Burst, Notification
 from .._json import Frame, PairJoiner, loads, repair
 from ._framing import HEAD_BYTES
 from ._messages import FrameLost, Junk, Message, Request, RequestId, Response
@@ -65,8 +65,9 @@ _decode_usual = msgspec.json.Decoder(_Usual).decode
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 
 
-def read_usual(lines: Iterator[Any], into: list[Message]) -> Any:
+def read_usual(lines: Iterator[Any], into: list[Message | Burst]) -> Any:
     """The hot path: take well-formed notifications in one pass. Returns the first other line."""
+    burst = None
     for line in lines:
         try:
             frame = _decode_usual(line)
@@ -74,14 +75,26 @@ def read_usual(lines: Iterator[Any], into: list[Message]) -> Any:
             return line
         address, method = frame.params, frame.method
         event = address.event or _NO_EVENT
-        session_id = address.session_id or address.child_session_id
-        into.append(Notification(method, session_id, event.type or method, line, event.data))
+        session_id, type = address.session_id or address.child_session_id, event.type or method
+        if method != "session.event" or type in WATCHED:
+            into.append(Notification(method, session_id, type, line, event.data))
+            burst = None
+        elif burst is not None and session_id == burst.session_id:
+            burst.types.append(type)
+            burst.frames.append(line)
+            burst.raw_data.append(event.data)
+        else:
+            into.append(burst := Burst(method, session_id, [type], [line], [event.data]))
     return None
 
 
+def one_by_one(messages: list[Message | Burst]) -> list[Message]:
+    return [each for it in messages for each in (it if isinstance(it, Burst) else [it])]
+
+
 def usual_notification(line: Frame) -> Message | None:
-    found: list[Message] = []
-    return None if read_usual(iter([line]), found) is not None else found[0]
+    found: list[Message | Burst] = []
+    return None if read_usual(iter([line]), found) is not None else one_by_one(found)[0]
 
 
 def lost(head: Frame, reason: str) -> FrameLost:
