@@ -93,18 +93,43 @@ async def test_a_refused_call_stores_no_session_and_removes_none(gateway, option
         assert await harness.sessions() == before
 
 
+def upon_request(monkeypatch, wanted, act):
+    request = dsh_trio.sansio.Connection.request
+
+    def watched(self, method, params=None):
+        if method == wanted:
+            act()
+        return request(self, method, params)
+
+    monkeypatch.setattr(dsh_trio.sansio.Connection, "request", watched)
+
+
+async def test_a_run_that_is_cancelled_while_its_session_opens_stores_none(options, monkeypatch):
+    async with open_harness(**options, builtin_tools=[]) as harness:
+        with trio.CancelScope() as scope:
+            upon_request(monkeypatch, "trio/run/begin", scope.cancel)
+            await harness.run("Hi.")
+        assert scope.cancelled_caught
+        assert await harness.sessions() == []
+
+
+async def test_a_refused_run_keeps_a_session_that_got_a_title_meanwhile(options, monkeypatch):
+    async with open_harness(**options, builtin_tools=[]) as harness:
+        session = harness.session()
+        async with trio.open_nursery() as nursery:
+            upon_request(
+                monkeypatch, "trio/run/begin", lambda: nursery.start_soon(session.set_title, "Mine")
+            )
+            with pytest.raises(dsh_trio.ArgumentError):
+                await session.run("Hi.", reasoning_effort="none such")
+        assert [info.title for info in await harness.sessions()] == ["Mine"]
+
+
 @pytest.mark.parametrize("call", ["title", "fork"])
 async def test_a_call_that_is_cancelled_once_sent_does_not_keep_its_session_busy(
     gateway, options, call, monkeypatch
 ):
-    request = dsh_trio.sansio.Connection.request
-
-    def cancel_at_the_call(self, method, params=None):
-        if method == f"trio/session/{call}":
-            scope.cancel()
-        return request(self, method, params)
-
-    monkeypatch.setattr(dsh_trio.sansio.Connection, "request", cancel_at_the_call)
+    upon_request(monkeypatch, f"trio/session/{call}", lambda: scope.cancel())
     gateway.script = echo
     async with open_pool(2, **options, builtin_tools=[]) as pool:
         for number in range(4):

@@ -154,6 +154,7 @@ def seen(type, secret=KEY, **data):
     [
         {"error": f"bad key {KEY}"},
         {"reason": {"failure": {"message": f'bad "key"\n{KEY}', "code": "AUTH"}}},
+        {"failure": {"requestId": KEY}},
         {"status": "failed", "detail": [f"é {KEY}"]},
         {"message": {"isError": True, "content": [{"type": "text", "text": KEY}]}},
         {"source": {"form": "notice"}, "content": [{"type": "text", "text": f"It failed: {KEY}"}]},
@@ -164,10 +165,11 @@ def test_any_event_that_reports_a_failure_loses_its_secrets(data):
     assert seen("vendor/new", **data).data == expected
 
 
-def test_a_secret_is_found_wherever_a_read_ends():
+@pytest.mark.parametrize("stray", [b"", b"stray text"])
+def test_a_secret_is_found_wherever_a_read_ends(stray):
     harmless = wire.event("s", "step/start", turn=1, step=1)
     failure = wire.event("s", "vendor/new", error=KEY)
-    stream = harmless * 3 + b"stray text" + failure + harmless * 3
+    stream = harmless * 3 + stray + failure + harmless * 3
     launch = launched()
     launch.redact = lambda text: redact(text, spellings_of([KEY]))
     runtime = Wire(launched=launch)

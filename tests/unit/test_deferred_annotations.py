@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import pydantic
 import pytest
+import typing_extensions
 
 import dsh_trio
 from dsh_trio import Tool, ToolError
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 type City = Annotated[str, "Where to look."]
 type Unit = Literal["c", "k"]
 type Few[T] = list[T]
+type Json = int | list[Json]
 type Positive = pydantic.PositiveInt
 
 
@@ -74,6 +76,26 @@ def test_an_alias_hides_no_check_that_would_be_skipped(hint):
         Tool(pay)
     with pytest.raises(TypeError, match="would be ignored"):
         RunSpec("s", "Hi.", output=hint)
+
+
+class Open(typing_extensions.TypedDict, extra_items=int):
+    name: str
+
+
+@pytest.mark.parametrize("hint, cause", [(Json, "refers to itself"), (Open, "would be dropped")])
+def test_what_cannot_be_read_whole_is_refused_with_its_cause(hint, cause):
+    def take(value: hint): ...
+
+    with pytest.raises(TypeError, match=f"tool 'take'.*{cause}"):
+        Tool(take)
+    with pytest.raises(TypeError, match=f"output=.*{cause}"):
+        RunSpec("s", "Hi.", output=hint)
+
+
+def test_a_quoted_annotation_may_name_a_type_parameter():
+    def first[T](items: "list[T]"): ...  # noqa: UP037
+
+    assert properties(first)["items"]["type"] == "array"
 
 
 @pytest.mark.parametrize("name", ["asyncio", "launch", "sansio", "sync", "testing", None])

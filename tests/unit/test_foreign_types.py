@@ -118,3 +118,14 @@ async def test_a_dataclass_keeps_the_fields_that_have_defaults():
     one, two, three = ({"width": width, "unit": "cm"} for width in (1, 2, 3))
     assert json.loads(fake.requests[1].tool_results[0]) == [{"boxes": {"top": [one]}}, two]
     assert msgspec.to_builtins(result.output) == three
+
+
+def test_two_models_keep_their_own_nested_types_of_one_name():
+    def holding(**fields):
+        return pydantic.create_model("Holder", item=(pydantic.create_model("Item", **fields), ...))
+
+    def book(order: holding(sku=(str, ...)), invoice: holding(cents=(int, ...))): ...
+
+    properties = Tool(book).spec["parameters"]["properties"]
+    fields = [each["properties"]["item"]["required"] for each in properties.values()]
+    assert fields == [["sku"], ["cents"]]

@@ -21,8 +21,9 @@ def describe(kind: Any, definitions: dict[str, Any]) -> dict[str, Any]:
             f"{kind.__name__} cannot be read from JSON; use built-in types, dataclasses, "
             "TypedDicts, enums, msgspec structs or pydantic models"
         )
-    schema: dict[str, Any] = kind.model_json_schema(ref_template="#/$defs/model_{model}")
-    definitions.update({f"model_{name}": each for name, each in schema.pop("$defs", {}).items()})
+    prefix = f"model{len(definitions)}_"  # Two models may each have an `Item` of their own.
+    schema: dict[str, Any] = kind.model_json_schema(ref_template=f"#/$defs/{prefix}{{model}}")
+    definitions.update({prefix + name: each for name, each in schema.pop("$defs", {}).items()})
     return schema
 
 
@@ -85,6 +86,8 @@ def refuse_hidden_checks(hint: Any, seen: set[Any] | None = None) -> None:
         raise TypeError(
             f"the pydantic checks in {hint} would be ignored; use a BaseModel, or msgspec.Meta"
         )
+    if "NoExtraItems" not in repr(getattr(hint, "__extra_items__", "NoExtraItems")):
+        raise TypeError(f"the extra items of {hint} would be dropped; use a field that is a dict")
     parts = [get_origin(hint), *get_args(hint)]
     if isinstance(hint, type | TypeAliasType) and hint not in seen:
         seen.add(hint)

@@ -32,6 +32,7 @@ class Forest:
         tree = self.trees[session_id]
         self._idle.pop(session_id, None)
         tree.users += 1
+        tree.is_blank = False
         try:
             yield tree
         finally:

@@ -136,7 +136,6 @@ class Run(Task[RunResult[Any]]):
         is_new = spec.new and self._tree is None
         self._tree = tree
         check_options(link, self._asked, spec.options.named + (["output"] if spec.output else []))
-        stored = Stored()
         try:
             if not (is_new or link.launch.bridge):  # The bridge resumes it as the run begins.
                 yield from tree.open()
@@ -152,8 +151,8 @@ class Run(Task[RunResult[Any]]):
             yield from self._converse(tree, stored)
         except Exception:
             yield from self._stop(tree)
-            # A refused run leaves no empty session, which would also bind its id to this workspace.
-            if stored.created and not self.prompted.done and tree.users == 1:
+            # An empty session would only clutter the list, and bind its id to this workspace.
+            if tree.is_blank and not self.prompted.done:
                 with suppress(HarnessError):
                     yield from delete(tree)
             raise

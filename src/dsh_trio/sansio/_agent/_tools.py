@@ -56,7 +56,7 @@ class Tool:
                 "Arguments", fields, kw_only=True, forbid_unknown_fields=True
             )
             schema = object_schema(arguments)
-        except (NameError, TypeError) as error:
+        except (ImportError, NameError, TypeError) as error:
             raise TypeError(f"tool {self.name!r}: {error}") from None
         self._decoder = msgspec.json.Decoder(arguments, dec_hook=_foreign.decode)
         self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
@@ -133,7 +133,12 @@ def object_schema(type: Any) -> dict[str, Any]:
     _foreign.refuse_hidden_checks(type)
     definitions: dict[str, Any] = {}
     describe = functools.partial(_foreign.describe, definitions=definitions)
-    (root,), components = msgspec.json.schema_components([type], schema_hook=describe)
+    try:
+        (root,), components = msgspec.json.schema_components([type], schema_hook=describe)
+    except RecursionError:
+        raise TypeError(
+            "a type alias refers to itself; let a dataclass or a pydantic model do that, or use Any"
+        ) from None
     definitions |= components
     recursive: dict[str, Any] = {}
 
@@ -191,7 +196,7 @@ def _hint(parameter: inspect.Parameter, routine: Any) -> Any:
     """One at a time, as the others may name what is imported only for type checking."""
     if parameter.annotation is parameter.empty:
         return Any
-    enclosing = {}
+    enclosing = {each.__name__: each for each in getattr(routine, "__type_params__", ())}
     for index, cell in enumerate(getattr(routine, "__closure__", None) or ()):
         with suppress(ValueError):  # Not assigned yet.
             enclosing[routine.__code__.co_freevars[index]] = cell.cell_contents

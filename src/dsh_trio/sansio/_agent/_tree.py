@@ -46,6 +46,8 @@ class Tree:
         self.activity = Activity(root)
         self.changed = Signal(link.agenda, public=False)
         self.is_open = False
+        self.is_blank = False
+        """Whether its one user has just created it, and nobody else has come since."""
         self.is_unsure = False
         """Whether we may have missed news, so that `activity` cannot be trusted."""
         self.interval: Interval | None = None
@@ -115,6 +117,8 @@ class Tree:
         def steps() -> Steps[Any]:
             reply = yield from self.ask(method, shape, **params)
             self.is_open = True
+            if isinstance(reply, Stored) and reply.created:
+                self.is_blank = self.users == 1
             return reply
 
         return self.spawn(steps())

@@ -15,7 +15,8 @@ from ._decode import NOT_FOUND, Notification
 # The runtime's own notices to the model retell failures in prose.
 _FAILURE = re.compile(rb'(?<!\\)"(?:error"|failure"|failed"|isError":true|form":"notice")')
 _STRING = re.compile(rb'(?:"(\w+)":(?="))?"((?:[^"\\]++|\\.)*+)"(:?)')
-_NAMES = re.compile(rb"type|kind|code|method|role|status|stopReason|target|id|\w+Id")
+# Garbling these would break the protocol. A request's id is the gateway's own text.
+_NAMES = re.compile(rb"type|kind|code|method|role|status|stopReason|target|id|(?!request)\w+Id")
 
 
 def without_secrets(redact: Callable[[str], str], notification: Notification) -> Notification:
