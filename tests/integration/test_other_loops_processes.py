@@ -105,11 +105,13 @@ def test_a_notebook(gateway, workspace, environment, monkeypatch, tmp_path):
     manager, kernel = start_new_kernel(cwd=str(workspace))
 
     def cell(code, interrupt_when=None):
-        kernel.execute(code, stop_on_error=False, user_expressions={"it": "it"})
+        sent = kernel.execute(code, stop_on_error=False, user_expressions={"it": "it"})
         if interrupt_when:
             soon(interrupt_when)
             manager.interrupt_kernel()
-        reply = kernel.get_shell_msg()["content"]
+        # A slow start leaves replies to its repeated questions in the queue.
+        messages = iter(kernel.get_shell_msg, None)
+        reply = next(it["content"] for it in messages if it["parent_header"]["msg_id"] == sent)
         return reply.get("ename") or reply["user_expressions"]["it"]["data"]["text/plain"]
 
     pids = []
