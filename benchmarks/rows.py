@@ -85,8 +85,8 @@ def warm_turns(where, one_shot):
     work = ("warm_turn", one_shot)
     title = f"A warm turn in {where} session"
     return [
-        both(title, "ms", *work, rounds=5),
-        both(f"{title}, no built-in tools", "ms", *work, (), official=work, rounds=5),
+        both(title, "ms", *work, rounds=9),
+        both(f"{title}, no built-in tools", "ms", *work, (), official=work, rounds=9),
     ]
 
 
@@ -99,7 +99,9 @@ SIDE_BY_SIDE = [
     both("First text of a 2 s reply", "ms", "first_text"),
     both("A reply with no terminator", "ms", "third_party_turn", "unterminated", rounds=1),
     both("Client CPU per event", "µs", "event_cpu", 100_000, 0, False),
-    both("Client CPU per event, then reading `events`", "µs", "event_cpu", 100_000, 0, True),
+    both(
+        "Client CPU per event, then reading `events`", "µs", "event_cpu", 100_000, 0, True, rounds=9
+    ),
     both("Client CPU per event, 256 subscriptions", "µs", "event_cpu", 20_000, 256, False),
     both("Client CPU per event, 2,560 subscriptions", "µs", "event_cpu", 5_000, 2560, False),
     both("Memory kept per event", "bytes", "event_memory", 20_000, False, rounds=1),
