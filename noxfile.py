@@ -1,5 +1,7 @@
 """`nox` lints and tests. The other sessions are slower, and run only when named."""
 
+from pathlib import Path
+
 import nox
 
 nox.needs_version = ">=2026.12.24"
@@ -99,7 +101,7 @@ def ray(session):
 @nox.session
 def mutants(session):
     """Plant bugs in a copy of the core, one at a time, and see that the properties catch each."""
-    session.install("-e", ".[testing]", "pytest-timeout>=2.3")
+    session.install("-e", ".[testing]", "pytest-timeout>=2.4")
     session.run("python", "-m", "tools.mutants", *session.posargs)
 
 
@@ -116,6 +118,12 @@ def fuzz(session):
 def real(session):
     """A real model behind llama.cpp's server and LiteLLM, on loopback."""
     converter = ["gguf>=0.19", "huggingface_hub", "numpy"]
-    session.install("-e", ".[runtime,testing]", "pytest-timeout>=2.3", "litellm[proxy]", *converter)
+    session.install("-e", ".[runtime,testing]", "pytest-timeout>=2.4", *converter)
+    # LiteLLM pins older libraries than ours, and is only a server here, so it lives apart.
+    apart = Path(session.create_tmp(), "litellm").resolve()
+    session.run("python", "-m", "venv", apart)
+    session.run(apart / "bin/pip", "install", "--quiet", "litellm[proxy]>=1.100", external=True)
+    Path(session.bin, "litellm").unlink(missing_ok=True)
+    Path(session.bin, "litellm").symlink_to(apart / "bin/litellm")
     session.run("python", "-m", "tools.model_server", "build")
     session.run("pytest", "tests/real", *session.posargs)
