@@ -52,7 +52,8 @@ async def test_names_kinds_and_attributes(fake_runtime, harness, spans):
         Reply("Done.", input_tokens=200, output_tokens=7),
     ]
     result = await harness.run("Go.", session_id="s")
-    [run], [tool], [first, _] = map(spans.named, (RUN, "execute_tool bash", CHAT))
+    [run], [tool], requests = map(spans.named, (RUN, "execute_tool bash", CHAT))
+    first, _ = sorted(requests, key=tokens)  # Both may start within one millisecond.
     assert (run.kind, tool.kind, first.kind) == (*[SpanKind.INTERNAL] * 2, SpanKind.CLIENT)
     shared = {
         "gen_ai.conversation.id": "s",
