@@ -1,6 +1,7 @@
 """The shortcuts inside the runtime save work, and change no result."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from dsh_trio import JsonRpcError, LaunchError, open_harness
 from dsh_trio.launch import install_runtime
 from dsh_trio.testing import Call
-from tests.support import CURRENT, PREVIOUS, echo, plugin_patch, subagent
+from tests.support import CURRENT, PREVIOUS, echo, eventually, plugin_patch, subagent
 
 
 async def run(**options):
@@ -237,3 +238,36 @@ async def test_damaged_boot_caches_are_rebuilt(options, gateway, tmp_path, monke
     assert await run(**options) == "re: hi"
     assert all(file.stat().st_size > 40 for file in files if file.suffix)
     assert root.stat().st_mtime_ns == written, "another runtime could have read it half written"
+
+
+async def test_compiled_code_is_saved_after_a_turn(options, gateway, tmp_path, monkeypatch):
+    options["runtime_bin"] = install_runtime(CURRENT)
+    monkeypatch.setenv("DSH_TRIO_CACHE", str(tmp_path / "cache"))
+    boot, stock = tmp_path / "cache" / "boot", tmp_path / "stock"
+    source = """
+        import { appendFileSync } from 'node:fs'
+        appendFileSync(new URL('runs', import.meta.url), '.')
+        export function apply() {}
+    """
+    options["patches"] = [plugin_patch(tmp_path, source)]
+    gateway.script = echo
+    async with open_harness(**options):
+        pass
+    await run(**options, env={"NODE_COMPILE_CACHE": str(stock)})
+    assert not list(boot.glob("compiled*"))
+
+    for age in range(25):
+        (boot / f"compiled-{age}").mkdir()
+        os.utime(boot / f"compiled-{age}", (0, 100 - age))
+    async with open_harness(**options) as harness:
+        await harness.run("hi")
+        (finished,) = await eventually(lambda: list(boot.glob("*/finished")))
+        assert (await harness.run("on")).final_response == "re: on"
+    assert (tmp_path / "runs").read_text() == "...", "saving a module must not run it"
+    kept = {finished.parent.name, *(f"compiled-{age}" for age in range(19))}
+    assert {folder.name for folder in boot.glob("compiled*")} == kept
+
+    def size(folder):
+        return sum(file.stat().st_size for file in folder.rglob("*"))
+
+    assert size(finished.parent) > 1.3 * size(stock), "the functions that ran are missing"

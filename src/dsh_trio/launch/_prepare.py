@@ -93,6 +93,7 @@ class Launch:
         self._release = pinned_release(runtime)
         self._shortcuts = options.get("shortcuts") is not False and self._release is not None
         self._is_stock, self._runs_commands = False, True
+        self._kind: list[object] = []  # Runtimes of one kind load the same plugins.
         self._preload: dict[str, Any] = {"ownDotenv": bool(options.get("runtime_cwd"))}
         apply_options(env, options, self.home, self.initialize["cwd"])
         if env.get("DEEPSEEK_BASE_URL") and self.initialize["provider"] == DEFAULT_PROVIDER:
@@ -105,7 +106,7 @@ class Launch:
             self._configure_profile()
         if self.bridge and self._shortcuts and (cache := private_cache("boot")):
             facts = {"cache": str(cache), "release": self._release, "isStock": self._is_stock}
-            self._preload["shortcuts"] = facts
+            self._preload["shortcuts"] = facts | {"kind": self._kind}
         add_preload(env, self._preload, scratch)
 
     def __repr__(self) -> str:
@@ -197,6 +198,7 @@ class Launch:
             options, env, bridge=self.bridge, shortcuts=self._shortcuts, spared_tools=spared.tools
         )
         patch = [*changes, *_rows.disable(spared.rows), {"insert": [*ours, *rows]}]
+        self._kind = [profile.name, is_extended, bool(providers), spared.rows]
         return self._scratch.write("patch.json", json.dumps(patch))
 
     def _spare(self, profile: Profile, *, can_search: bool) -> Spared:

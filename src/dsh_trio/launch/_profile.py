@@ -14,6 +14,7 @@ _STOCK_BUNDLES = [_BASE_BUNDLE, "@deepseek-ai/dsh-sdk-app"]
 
 class Profile:
     def __init__(self, home: Path, name: str) -> None:
+        self.name = name
         self._home = home
         self._folder = home / "profiles" / name
         files = [
@@ -37,13 +38,13 @@ class Profile:
     @property
     def is_web(self) -> bool:
         """Whether it is the web UI, where a person chooses the routes and modes on a page."""
-        return _WEB_BUNDLE in self._bundles or self._folder.name == "web"
+        return _WEB_BUNDLE in self._bundles or self.name == "web"
 
     def shortcuts(self, *, is_extended: bool, needs_providers: bool) -> list[_rows.Row]:
         """Patches that save time. `is_extended` says that the user adds patches or arguments."""
         idle = [*_rows.IDLE_ROWS, *(() if needs_providers else _rows.OTHER_ROUTE_ROWS)]
         rows = _rows.disable(idle) if not is_extended and self.can_spare(idle) else []
-        if self._folder.name == "sdk-minimal" and not self._names(_rows.QUICK_SHELL_EXIT["id"]):
+        if self.name == "sdk-minimal" and not self._names(_rows.QUICK_SHELL_EXIT["id"]):
             rows.append(_rows.QUICK_SHELL_EXIT)
         return rows
 

@@ -20,8 +20,7 @@ if (DSH_TRIO_PRELOAD) {
   if (process.env.DSH_TRIO_MCP_0) labelMcpStderr()
   exitOnFailedStart()
   if (shortcuts && process.getBuiltinModule?.('node:sea').isSea()) {
-    // Unlike NODE_COMPILE_CACHE, this call does not reach child processes.
-    require('node:module').enableCompileCache?.(`${shortcuts.cache}/compiled`)
+    require('./compiled.mjs').cacheCompiledCode(shortcuts.cache, shortcuts.kind)
     require('./index.mjs').speedUp(shortcuts, replaceFile)
   }
 }
