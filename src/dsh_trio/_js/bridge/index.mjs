@@ -77,7 +77,7 @@ function methodsOf(ctx, server, stock, parts) {
   const runOf = ({ run }) => (run ? options.complete(run) : defaults)
   const release = (sessionId) => runs.end({ sessionId, release: true })
   const thenSave = (method) => async (params) => {
-    const agent = await sessions.open({ sessionId: params.sessionId })
+    const { agent } = await sessions.open({ sessionId: params.sessionId })
     const result = await stock(method, params)
     await sessions.save(agent)
     return result
@@ -95,7 +95,7 @@ function methodsOf(ctx, server, stock, parts) {
     'trio/run/begin': (params) => runs.begin(params),
     'trio/run/end': (params) => runs.end(params),
     'trio/steer': (params) => runs.steer(params),
-    'trio/session/create': async (params) => sessions.save(await sessions.open(params)),
+    'trio/session/create': async (params) => sessions.save((await sessions.open(params)).agent),
     'trio/session/resume': async ({ sessionId }) => void (await sessions.resume(sessionId)),
     'trio/session/flush': (params) => runs.flush(params),
     'trio/session/evict': (params) => runs.evict(params),

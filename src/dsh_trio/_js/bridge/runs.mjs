@@ -41,9 +41,7 @@ export class Runs {
   }
 
   async begin(params) {
-    const wasOpen = Boolean(this.#sessions.get(params.sessionId))
-    const agent = await this.#sessions.open(params)
-    const created = !wasOpen && this.#sessions.fresh.has(agent)
+    const { agent, created } = await this.#sessions.open(params)
     const root = this.#turns.of(agent)
     if (!root.hold) this.#commands.beginRun(root)
     root.hold = { notices: root.hold?.notices ?? [] }
@@ -58,7 +56,8 @@ export class Runs {
 
   /** Make `run` the run of the prompt that is sent next. */
   async expectPrompt(sessionId, run) {
-    const root = this.#turns.of(await this.#sessions.open({ sessionId }))
+    const { agent } = await this.#sessions.open({ sessionId })
+    const root = this.#turns.of(agent)
     root.prompted = run
     if (root.hold) root.hold.runId = run.id
   }
@@ -104,9 +103,9 @@ export class Runs {
       await this.#save(root)
     } finally {
       if (root.hold) this.#announceFinished(agent, cancel)
+      root.stopping = Boolean(release)
+      this.#turns.endHold(root, { wake: !cancel && !release })
       if (release) await this.#sessions.close(sessionId)
-      root.stopping = false
-      if (!release) this.#turns.endHold(root, { wake: !cancel })
     }
     return { live: release ? [] : this.#turns.liveRuns(root) }
   }

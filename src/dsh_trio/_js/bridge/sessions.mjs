@@ -15,8 +15,6 @@ export class Sessions {
   lookup = new Lookup()
   /** The sessions whose title the list may not know yet. */
   #retitled = new WeakSet()
-  /** The agents that `open` has created, and not resumed. */
-  fresh = new WeakSet()
 
   constructor(ctx, server) {
     this.#ctx = ctx
@@ -36,14 +34,14 @@ export class Sessions {
 
   /** Open a session, stored or new. A new one gets the workspace `cwd`, and is a child of `parent`. */
   async open({ sessionId: id, cwd, parent, new: isNew }) {
-    const wasOpen = Boolean(this.get(id))
-    const agent = this.get(id) ?? (await this.#resumeOrCreate(id, cwd, parent, isNew))
+    const wasOpen = this.get(id) && { agent: this.get(id), created: false }
+    const { agent, created } = wasOpen ?? (await this.#resumeOrCreate(id, cwd, parent, isNew))
     const workspace = agent.session.header.cwd
     if (cwd && cwd !== workspace && real(cwd) !== real(workspace)) {
       if (!wasOpen) await this.close(id) // The client takes the error to mean that it stayed shut.
       throw invalid(`session "${id}" has the workspace ${workspace}, not ${cwd}`)
     }
-    return agent
+    return { agent, created }
   }
 
   create(id, options) {
@@ -112,12 +110,13 @@ export class Sessions {
 
   /** Both are tried under one claim, so that one search of the workspaces is enough. */
   async #resumeOrCreate(id, cwd, parent, isNew) {
+    let created = false
     const resume = () => this.#startStored(id)
     const create = async () => {
       const usual = this.#ctx.sessions.get(parent)?.header.cwd ?? this.#server.cwd
       const meta = { cwd: withinCheckout(cwd ?? usual), ...(parent && { parentSession: parent }) }
       const handle = await this.lookup.knowingAbsent(id, () => this.#startNew(id, { meta }))
-      this.fresh.add(handle.agent)
+      created = true
       return handle
     }
     const agent = await this.#adopt(id, () =>
@@ -125,9 +124,8 @@ export class Sessions {
         ? create().catch(onlyIf('already exists', resume))
         : resume().catch(onlyIf(notFound(id).message, create)),
     )
-    if (parent && this.fresh.has(agent))
-      await this.#followDirectory(agent, this.#ctx.agents.get(parent))
-    return agent
+    if (parent && created) await this.#followDirectory(agent, this.#ctx.agents.get(parent))
+    return { agent, created }
   }
 
   async #startNew(sessionId, options) {

@@ -13,6 +13,8 @@ class Member {
   prompted
   /** While a run is open on a root: that run's id once it is known, and the notices held back. */
   hold
+  /** By id: the notices that wait for a root's next turn. No cancel or close may drop them. */
+  unheard = new Map()
   stopping = false
   hasOwnRoute = false
   /** The runs that started its work. A job that is not listed is from `run`. */
@@ -51,6 +53,7 @@ export class Turns {
       // A turn's own message comes last, after any that merely waited for a turn.
       if (member.isTurnStarting) this.assign(member, member.messageRuns.get(message.id))
       member.messageRuns.delete(message.id)
+      member.unheard.delete(message.id)
     })
     ctx.on('agent/inbox/discarded', ({ agent, message }) => {
       this.of(agent).messageRuns.delete(message.id)
@@ -111,7 +114,10 @@ export class Turns {
   endHold(root, { wake }) {
     const notices = root.hold?.notices ?? []
     root.hold = undefined
-    for (const notice of notices) root.agent[wake ? 'followup' : 'inject'](notice)
+    for (const notice of notices) {
+      root.unheard.set(notice.id, notice)
+      root.agent[wake ? 'followup' : 'inject'](notice)
+    }
   }
 
   #workOf(member) {
@@ -147,6 +153,7 @@ export class Turns {
       const needsOwnTurn = isOrder && from && from.id !== member.run.id
       send(message, needsOwnTurn ? 'next-turn' : target, wakeup)
     }
+    if (!parent) keepUnheard(member, send)
     return member
   }
 
@@ -167,6 +174,19 @@ export class Turns {
     const senderId = message.source.senderSessionId
     const sender = senderId && this.#ctx.agents.get(senderId)
     return sender ? this.of(sender).run : member.childRuns.get(senderId)
+  }
+}
+
+/** The inbox is stored with the session, but the runtime empties it at each cancel and close. */
+function keepUnheard({ agent, unheard }, send) {
+  for (const message of agent.inbox.nextStep) {
+    if (authorOf(message) !== 'user') unheard.set(message.id, message)
+  }
+  const cancel = agent.cancel.bind(agent)
+  agent.cancel = (cause, options) => {
+    cancel(cause, options)
+    if (options?.keepInbox) return
+    for (const notice of unheard.values()) send(notice, 'next-step', false)
   }
 }
 
