@@ -223,3 +223,11 @@ def test_misuse_raises():
         healer.feed(b"")
     with pytest.raises(RuntimeError, match="ended"):
         healer.end("eof")
+
+
+def test_a_frame_of_another_dialect_is_not_put_before_moved_content():
+    whole = frames(TEXT, RESPONSES, "complete")
+    unannounced = [frame for frame in whole if b"output_text.d" in frame or b"item.done" in frame]
+    assert heal(unannounced, "eof", "closed")[1].healed
+    output, ending = heal([*unannounced, USAGE], "eof", "closed")
+    assert (output, ending.code) == (b"".join([*unannounced, USAGE]), "disordered")

@@ -57,6 +57,10 @@ class UnknownDialect(Reader):
         return reader
 
 
+def is_of_another_dialect(frame: Frame, reader: Reader) -> bool:
+    return type(UnknownDialect().reader_for(frame)) not in (UnknownDialect, type(reader))
+
+
 def read(reader: Reader, raw_frame: bytes) -> Reader:
     """Read one of `split_frames`. Return the reader for the next."""
     # Nearly every frame is a one-line delta, which needs no line-by-line parse.

@@ -4,7 +4,7 @@ from typing import get_args
 
 import msgspec
 
-from ._dialects import UnknownDialect, read
+from ._dialects import UnknownDialect, is_of_another_dialect, read
 from ._document import stream_of
 from ._draft import Draft
 from ._reader import Reader, is_error_name
@@ -167,8 +167,13 @@ class Healer:
         edit, reader.edit = reader.edit, None
         if reader.faults:
             return
+        parsed = parse_frame(frame)
+        # It would come before the moved blocks, and a reader may tell the dialect by it.
+        if edit is None and reader.moved and is_of_another_dialect(parsed, reader):
+            reader.note_fault("disordered")
+            return
         try:
-            draft.add(parse_frame(frame), edit)
+            draft.add(parsed, edit)
         except ValueError, RecursionError, LookupError, TypeError:
             reader.note_fault("disordered")  # The frame is not of the shape that the edit expects.
 
