@@ -42,6 +42,31 @@ async def test_they_are_validated_and_returned():
     assert "$ref" not in schema
 
 
+type Entry = Line | Order
+
+
+async def test_a_union_of_models_is_read_as_the_one_that_fits():
+    got = []
+
+    async def book(entries: list[Entry], last: Annotated[Line | Order | None, "The last."] = None):
+        got.append((entries, last))
+
+    script = [
+        Call("book", {"entries": [{"count": 0}]}),
+        Call("book", {"entries": [{"count": 1}, {"lines": [{}]}], "last": None}),
+        Call("submit_output", {"output": {"lines": []}}),
+    ]
+    with FakeRuntime(script) as fake:
+        async with open_harness(**fake.options(), tools=[book]) as harness:
+            result = await harness.run("Book.", output=Line | Order)
+    assert "greater than 0" in fake.requests[1].tool_results[0]
+    assert got == [([Line(count=1), Order(lines=[Line()])], None)]
+    assert result.output == Order(lines=[])
+    last = Tool(book).spec["parameters"]["properties"]["last"]
+    assert [each.get("title") for each in last["anyOf"]] == ["Line", "Order", None]
+    assert last["description"] == "The last."
+
+
 async def test_an_invalid_text_output_names_its_fault():
     with FakeRuntime(['{"count": "z"}'] * 3) as fake:
         async with open_harness(**fake.options()) as harness:

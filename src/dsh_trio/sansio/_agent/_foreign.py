@@ -1,22 +1,55 @@
 """Types that tools commonly use and msgspec does not know: paths and pydantic's models."""
 
 import dataclasses
+import operator
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import PurePath
-from typing import Any, TypeAliasType, get_args, get_origin, get_type_hints
+from types import GenericAlias, NoneType
+from typing import Annotated, Any, TypeAliasType, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
+class _Choice(type):
+    """Passes for one model in the place of a union of them, which msgspec refuses."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return True
+
+
+def with_unions_of_models(hint: Any, seen: tuple[Any, ...] = ()) -> Any:
+    """`hint`, in which pydantic itself reads each union of its models."""
+    if isinstance(hint, TypeAliasType) and hint not in seen:
+        value = with_unions_of_models(hint.__value__, (*seen, hint))
+        return hint if value is hint.__value__ else value
+    origin, parts = get_origin(hint), get_args(hint)
+    kinds = [part for part in parts if part is not NoneType]
+    if origin is Union and len(kinds) > 1 and all(map(_is_model, kinds)):
+        from pydantic import TypeAdapter
+
+        adapter: TypeAdapter[Any] = TypeAdapter(hint)
+        reads = {"model_json_schema": adapter.json_schema}
+        return _Choice("Choice", (), reads | {"model_validate_json": adapter.validate_json})
+    if origin in (Annotated, Union) or isinstance(hint, GenericAlias):
+        changed = tuple(with_unions_of_models(part, seen) for part in parts)
+        if any(map(operator.is_not, changed, parts, strict=True)):
+            return origin[changed]
+    return hint
+
+
+def _is_model(kind: object) -> bool:
+    return isinstance(kind, type) and hasattr(kind, "model_json_schema")
+
+
 def describe(kind: Any, definitions: dict[str, Any]) -> dict[str, Any]:
     """The JSON Schema of `kind`. What it refers to is added to `definitions`."""
     if issubclass(kind, PurePath):
         return {"type": "string"}
-    if not hasattr(kind, "model_json_schema"):
+    if not _is_model(kind):
         raise TypeError(
             f"{kind.__name__} cannot be read from JSON; use built-in types, dataclasses, "
             "TypedDicts, enums, msgspec structs or pydantic models"
@@ -73,7 +106,7 @@ def is_foreign_constraint(value: object) -> bool:
 def refuse_hidden_checks(hint: Any, seen: set[Any] | None = None) -> None:
     """msgspec reads dataclasses and the like itself, and would skip pydantic's checks in them."""
     seen = set() if seen is None else seen
-    if isinstance(hint, type) and hasattr(hint, "model_json_schema"):
+    if _is_model(hint):
         return
     notes = list(getattr(hint, "__metadata__", ()))
     if isinstance(hint, type):

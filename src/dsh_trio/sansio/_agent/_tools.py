@@ -109,8 +109,9 @@ class OutputTool:
 
     def __init__(self, type: Any) -> None:
         # Tool arguments are always an object, whatever the caller's type is.
-        wrapper = msgspec.defstruct("Submission", [("output", type)])
         try:
+            field = "output", _foreign.with_unions_of_models(type)
+            wrapper = msgspec.defstruct("Submission", [field])
             schema = object_schema(wrapper)
         except (NameError, TypeError) as error:
             raise TypeError(f"output={type!r} cannot be read from JSON: {error}") from None
@@ -229,6 +230,7 @@ def _field(parameter: inspect.Parameter, hint: Any, note: str | None) -> tuple[A
             f"the pydantic constraint on {parameter.name!r} would be ignored; put the parameters "
             "in a model, or use msgspec.Meta"
         )
+    hint = _foreign.with_unions_of_models(hint)
     # Other tool libraries read Annotated[str, "the city"] as a description.
     texts = [item for item in getattr(hint, "__metadata__", ()) if isinstance(item, str)]
     if note := " ".join(texts) or note:
