@@ -92,26 +92,26 @@ async def test_what_an_earlier_run_left_is_not_an_idle_runs_answer(gateway, opti
         await wait_for(heard)
 
 
-@pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize("closes_session", [False, True])
-async def test_a_waiting_report_outlives_a_cancel_and_a_close(
-    gateway, options_for, version, closes_session
-):
+async def test_a_waiting_report_outlives_a_cancel_and_a_close(gateway, options, closes_session):
     job = Sleeper()
     gateway.script = [bash(job.command, run_in_background=True), "Started.", held(), "4", "5"]
-    async with open_harness(**options_for(version)) as harness:
+    async with open_harness(**options) as harness:
         session = harness.session("mine")
         await session.run("Build.")
-        async with session.stream("Cancelled."):
+        async with session.stream("Cancelled.") as run:
             await wait_for((await gateway.wait_for_request(3)).streaming)
             await job.kill()
+            async for event in run:
+                if event.type == "job/settled":
+                    break
             await session.history()  # A round trip, for the notice to be sent.
         if closes_session:
             await session.aclose()
-    async with open_harness(**options_for(version)) as harness:
+    async with open_harness(**options) as harness:
         await (await harness.resume("mine")).aclose()
         assert (await harness.run("Sum.", session_id="mine")).final_response == "4"
-    async with open_harness(**options_for(version)) as harness:
+    async with open_harness(**options) as harness:
         assert (await harness.run("Again.", session_id="mine")).final_response == "5"
     for request in gateway.requests[-2:]:
         assert "".join(request.user_texts).count("background job ") == 1
