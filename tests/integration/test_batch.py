@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -151,10 +152,42 @@ def test_ctrl_c_keeps_what_is_done_and_a_second_batch_is_refused(gateway):
             shown += os.read(master, 65536)
     os.close(master)
     os.close(slave)
-    assert process.returncode == 130
+    assert process.returncode == -signal.SIGINT
     assert b"1/3" in shown
     assert b"3 tasks: 2 not run, 1 ok" in shown
     assert statuses() == {"a": "ok"}
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_to_a_background_job_puts_the_files_back(gateway, workspace, stop):
+    stuck = threading.Event()
+
+    def script(request):
+        if request.prompt == "a":
+            return "Fine."
+        return stuck.set() or held() if request.tool_results else bash("rm *.jsonl")
+
+    gateway.script = script
+    write_tasks(named("a", "b"))
+    in_background = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]
+    with subprocess.Popen([*in_background, *COMMAND, "-j1"], stderr=subprocess.PIPE) as process:
+        try:
+            assert stuck.wait(60)
+        finally:
+            for number in (signal.SIGINT, stop, stop):
+                process.send_signal(number)
+        assert b"2 tasks: 1 ok, 1 not run" in process.communicate()[1]
+    assert process.returncode == -stop
+    assert statuses() == {"a": "ok"}
+    assert {path.name for path in workspace.iterdir()} == {"results.jsonl", "tasks.jsonl"}
+
+
+def test_a_task_whose_workspace_vanishes_under_it_is_left_to_do(gateway, workspace):
+    (workspace / "own").mkdir()
+    gateway.script = lambda request: shutil.rmtree(workspace / "own", True) or bash("pwd")
+    write_tasks([{"id": "a", "prompt": "a", "workspace": "own"}])
+    assert "[left to do] a: its workspace is gone" in batch("--max-steps", "3", code=1)
+    assert statuses() == {}
 
 
 def test_no_result_is_lost_to_git_stash_or_to_a_kill_after_git_clean(gateway):

@@ -5,6 +5,7 @@ import json
 import os
 import select
 import shlex
+import signal
 import subprocess
 import sys
 import threading
@@ -302,7 +303,7 @@ def test_ctrl_c_stops_the_agent_and_says_how_to_continue(gateway, tmp_path, work
     with on_terminal("run", "Start.", *flags) as terminal:
         terminal.expect(cue)
         terminal.type("\x03")
-        assert terminal.wait() == 130
+        assert terminal.wait() == -signal.SIGINT
     assert b"Traceback" not in terminal.shown
     _, *arguments = shlex.split(terminal.shown.decode().partition("To continue: ")[2])
     assert cli(*arguments).stdout == "Continued.\n"

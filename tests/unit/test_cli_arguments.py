@@ -29,7 +29,7 @@ def test_choices_are_the_librarys():
 @pytest.mark.parametrize(
     "statement, unwanted",
     [
-        ("from dsh_trio._cli import build_parser; build_parser().format_help()", "trio"),
+        ("from dsh_trio._cli._parser import *; build_parser().format_help()", "trio"),
         ("import dsh_trio._cli.run", "dsh_trio.sansio"),
     ],
 )
@@ -180,3 +180,15 @@ def test_doctor_reports_a_missing_runtime_and_key(capsys):
     out = capsys.readouterr().out
     assert "PROBLEM runtime   DSH_RUNTIME_BIN is not an executable file" in out
     assert "PROBLEM key       DEEPSEEK_API_KEY is not set" in out
+
+
+def test_a_dash_counts_after_a_flag(capsys):
+    assert _parser.parse_arguments(["run", "Hi", "--tools", "read", "-"]).prompt == ["Hi", "-"]
+    with pytest.raises(SystemExit):
+        _parser.parse_arguments(["run", "Hi", "--tools", "read", "grep"])
+    assert "unrecognized arguments: grep" in capsys.readouterr().err
+
+
+def test_an_empty_name_for_the_heal_rules_is_refused(capsys):
+    assert main(["run", "Hi", "--heal-rules", ""]) == 2
+    assert "--heal-rules is empty" in capsys.readouterr().err

@@ -163,3 +163,13 @@ def test_a_result_that_the_output_has_no_room_for_waits_in_the_backup(folder):
         end("a")
     rerun(folder)
     assert column(folder.output, "id") == ["a"]
+
+
+def test_a_stale_backup_leaves_results_that_were_retried_since(folder, tmp_path):
+    tasks = folder.load(A, B)
+    with patch.object(Backup, "finish", lambda backup: None), folder.open(tasks) as results:
+        results.add(tasks.tasks["a"], record("failed"))
+    Folder(folder.path, tmp_path / "other-home").batch(A, B, flags=["--retry-failed"])
+    recover(folder.homes, str(folder.output))
+    assert column(folder.output, "status") == ["ok", "ok"]
+    assert not list((tmp_path / "home" / "batches").iterdir())

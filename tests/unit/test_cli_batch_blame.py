@@ -75,3 +75,10 @@ async def test_tasks_that_fail_together_share_checks(blame, fake_runtime):
         for _ in range(20):
             nursery.start_soon(blame.is_result, failure("RATE_LIMIT"), math.inf)
     assert 1 <= len(asked) <= 2
+
+
+async def test_a_check_leaves_no_session(fake_options, fake_runtime):
+    fake_runtime.script = ["OK"]
+    async with open_pool(1, **fake_options) as pool:
+        assert await Blame(pool).is_result(failure("INVALID_REQUEST"), math.inf)
+        assert (len(fake_runtime.requests), await pool.sessions()) == (1, [])

@@ -190,6 +190,29 @@ def test_results_of_other_options_are_not_mixed(batch, output, workspace, flags,
     assert first == {"provider": "deepseek-official", "model": "deepseek-v4-flash"} != second
 
 
+def test_the_mode_in_the_environment_is_recorded(batch, monkeypatch):
+    monkeypatch.setenv("DSH_PERMISSION_MODE", "read-only")
+    batch(A)
+    monkeypatch.delenv("DSH_PERMISSION_MODE")
+    assert batch(A, flags=["--permission-mode", "read-only"]) == []
+    with pytest.raises(ValueError, match='permission_mode was "read-only"'):
+        batch(A)
+
+
+@pytest.mark.parametrize("task", [A, A | {"workspace": "."}])
+def test_one_checkouts_result_does_not_count_for_another(tmp_path, task):
+    first, second = (Folder(tmp_path / "all" / name, tmp_path / "home") for name in "ab")
+    for each in (first, second):
+        each.path.mkdir(parents=True)
+        each.output = tmp_path / "all" / "results.jsonl"
+    first.batch(task)
+    with pytest.raises(ValueError, match='cwd was "a" and is now "b"'):
+        second.batch(task)
+    moved = Folder((tmp_path / "all").rename(tmp_path / "moved") / "a", tmp_path / "home")
+    moved.output = tmp_path / "moved" / "results.jsonl"
+    assert moved.batch(task) == []
+
+
 def test_options_that_do_not_shape_an_answer_may_change(batch):
     batch(A)
     flags = "--model deepseek-v4-flash --permission-mode workspace-write -j 2 --timeout 5 --heal"

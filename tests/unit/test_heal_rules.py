@@ -76,6 +76,9 @@ def test_a_bad_rule_names_its_key(data, message):
         CONFIG.replace("\n", "\r\n").encode("utf-8-sig"),
         CONFIG.encode("utf-16"),
         b'{"rules": [{"provider": "gw", "models": ["gpt-x"]}]}',
+        json.dumps({"rules": [{"provider": "gw", "models": ["gpt-x"]}]}, indent="\t").encode(),
+        b"rules:\t# mine\n\t\n\t# one\n  - provider:\tgw\t# why\n    models: gpt-x\t\n",
+        f"---\n{BARE}---\n".encode(),
         b"- insert: [{id: missing-stop-heal, config: {rules: [{provider: gw, models: gpt-x}]}}]",
         b"- {id: missing-stop-heal, config: {rules: [{provider: old}]}}\n" + CONFIG.encode(),
     ],
@@ -83,6 +86,15 @@ def test_a_bad_rule_names_its_key(data, message):
 def test_each_form_of_file_gives_the_same_rules(path, source):
     path.write_bytes(source)
     assert RuleFile(path)() == RULES
+
+
+def test_rules_from_a_pipe_are_read_once():
+    reader, writer = os.pipe()
+    os.write(writer, BARE.encode())
+    os.close(writer)
+    rules = RuleFile(f"/dev/fd/{reader}", on_error=pytest.fail)
+    assert rules() == rules() == RULES
+    os.close(reader)
 
 
 @pytest.mark.parametrize(
@@ -114,6 +126,7 @@ def test_files_with_no_rules(path, text):
         (BARE.replace(": gw", ":\xa0gw"), "line 3: .*no-break space"),
         (BARE.replace(": gw", "\N{FULLWIDTH COLON}gw"), "line 3: .*full-width colon"),
         (f"```yaml\n{BARE}```", "line 1: .*Markdown fence"),
+        (f"{BARE}---\n{BARE}", "line 5: a second document"),
         ("[" * 5000, "nested too deeply"),
         ("\0", "not YAML text"),
         ("#" * (1 << 21), "larger than 1 MiB"),

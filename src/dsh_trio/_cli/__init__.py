@@ -1,5 +1,6 @@
 """The ``dsh-trio`` command. Each subcommand is a module here with ``main(args) -> int``."""
 
+import argparse
 import atexit
 import gc
 import importlib
@@ -9,12 +10,20 @@ import sys
 from collections.abc import Sequence
 
 from dsh_trio._cli._exit import FAILED, INTERRUPTED, MISUSE, PIPE_CLOSED
-from dsh_trio._cli._parser import build_parser
+from dsh_trio._cli._parser import parse_arguments
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit code."""
-    args = build_parser().parse_args(argv)
+    """Run one command and return its exit code. With no `argv`, it owns the process."""
+    args = parse_arguments(argv)
+    if argv is not None:
+        return _run(args)
+    from dsh_trio._cli._signals import run_as_process
+
+    return run_as_process(lambda: _run(args))
+
+
+def _run(args: argparse.Namespace) -> int:
     _prepare_streams()
     atexit.register(gc.freeze)  # Collecting at exit would only add 20 ms.
 

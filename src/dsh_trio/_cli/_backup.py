@@ -6,7 +6,7 @@ It is one file: a header that holds all but the results, and then one line for e
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -81,13 +81,21 @@ def recover(homes: list[Path], output: str) -> None:
 
 @contextmanager
 def locked(path: Path, output: str) -> Iterator[None]:
+    lock = path.with_name(f".{path.name}.lock")
     with ExitStack() as stack:
-        lock = filelock.FileLock(path.with_name(f".{path.name}.lock"), blocking=False)
         try:
-            stack.enter_context(lock)
+            stack.enter_context(filelock.FileLock(lock, blocking=False))
         except filelock.Timeout:
             raise HarnessError(f"another batch is writing {output}") from None
+        stack.callback(_remove_lock, lock)
         yield
+
+
+def _remove_lock(lock: Path) -> None:
+    """While we hold it: filelock tells another batch that the file it has opened is gone."""
+    if os.path.realpath(lock) == str(lock):  # An agent may have made its folder a link.
+        with suppress(OSError):
+            lock.unlink()
 
 
 def _choose_home(homes: list[Path], workspaces: Iterable[str]) -> Path:
@@ -125,9 +133,9 @@ def _recover_from(path: Path, lines: list[bytes]) -> None:
     except msgspec.DecodeError:
         raise HarnessError(f"the backup {path} is damaged; move it away to go on") from None
     results = [line for line in lines[1:] if line.endswith(b"\n") and is_result(line)]
-    # A batch with another home may have added results since the kill.
+    # A batch with another home may have added results since the kill, and retired others.
     found = [line for line in lines_of(header.results.file().path) or () if is_result(line)]
-    if set(results) <= set(found):
+    if set(results) <= {*found, *(lines_of(header.old.file().path) or ())}:
         results = found
     _put_back(header, results, path)
 

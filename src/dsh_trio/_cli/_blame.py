@@ -32,6 +32,7 @@ _MAY_PASS = {
 
 CHECK_PROMPT = "This is a connection check. Use no tools, and reply with the word OK."
 _LEAST_CHECK_SECONDS = 60
+_DELETE_SECONDS = 5
 
 
 class Stopped(Exception):
@@ -116,5 +117,10 @@ class Blame:
                 scope.cancel()
 
         options = {**options, "provider": route.provider, "model": route.model}
-        with trio.CancelScope() as scope:
-            await self._pool.run(CHECK_PROMPT, on_notification=stop_at_a_call, **options)
+        session = self._pool.session(**options)
+        try:
+            with trio.CancelScope() as scope:
+                await session.run(CHECK_PROMPT, on_notification=stop_at_a_call)
+        finally:  # It would crowd the user's own out of the list.
+            with trio.move_on_after(_DELETE_SECONDS, shield=True), suppress(HarnessError):
+                await session.delete()

@@ -68,6 +68,8 @@ def agent_options(
     args: argparse.Namespace, *, images: bool = False, routes: Iterable[Route] = (FLAGS_ROUTE,)
 ) -> LaunchOptions:
     """Raises ValueError for flags that do not fit together, and for a key that is missing."""
+    if args.heal_rules == "":  # As from a variable that is not set.
+        raise ValueError("--heal-rules is empty; give a file, or leave the flag out")
     if args.heal_rules and (args.heal or args.heal_trust):
         raise ValueError("--heal-rules takes the place of --heal and --heal-trust; give only one")
     options: LaunchOptions = {
@@ -106,7 +108,8 @@ def named_provider(args: argparse.Namespace) -> str | None:
 
 
 def permission_mode(args: argparse.Namespace) -> str:
-    return args.permission_mode or os.environ.get("DSH_PERMISSION_MODE") or "workspace-write"
+    inherited = os.environ.get("DSH_PERMISSION_MODE", "").strip()
+    return args.permission_mode or inherited or "workspace-write"
 
 
 def builtin_tools(args: argparse.Namespace) -> list[str] | None:

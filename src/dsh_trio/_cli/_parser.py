@@ -1,6 +1,7 @@
 """Every command's arguments. ``--help`` loads only this module, so it imports only argparse."""
 
 import argparse
+from collections.abc import Sequence
 
 from dsh_trio import __version__
 
@@ -10,6 +11,16 @@ PERMISSION_MODES = ("read-only", "workspace-write", "danger-full-access")
 INSTRUCTIONS = ("none", "workspace", "all")
 TRUST_LEVELS = ("stop-reason", "closed", "open-text")
 NO_TOOLS = "none"
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = build_parser()
+    args, rest = parser.parse_known_args(argv)
+    if args.command == "run" and rest == ["-"]:  # A flag stood between it and the prompt.
+        args.prompt += rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return args
 
 
 def build_parser() -> argparse.ArgumentParser:

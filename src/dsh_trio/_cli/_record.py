@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from dsh_trio._cli._options import builtin_tools, named_provider
+from dsh_trio._cli._options import builtin_tools, named_provider, permission_mode
 from dsh_trio._cli._outcome import Status
 from dsh_trio._cli._screen import json_line, one_line
 from dsh_trio._cli._tasks import Task, TasksFile
@@ -21,10 +21,7 @@ Agent = dict[str, Any]
 BOM = b"\xef\xbb\xbf"
 _LINE_START = b'{"id": '
 # Not the gateway's address, the heal rules or the budget: changing those is how a batch goes on.
-_SHAPING = (
-    *("reasoning_effort", "max_tokens", "system_prompt", "permission_mode"),
-    *("instructions", "profile"),
-)
+_SHAPING = ("reasoning_effort", "max_tokens", "system_prompt", "instructions", "profile")
 _DEFAULTS = {
     "permission_mode": "workspace-write",
     "instructions": "workspace",
@@ -85,17 +82,27 @@ def agents_for(
         "provider": named_provider(args) or DEFAULT_PROVIDER,
         "model": args.model or DEFAULT_MODEL,
         **{name: options.get(name) for name in _SHAPING},
+        "permission_mode": permission_mode(args),
         "builtin_tools": builtin_tools(args),
         "mcp_servers": sorted(each.partition("=")[0].strip() for each in args.mcp or ()) or None,
         "patches": [_digest(path) for path in args.patch or ()] or None,
         "cordis": args.cordis and _digest(args.cordis),
     }
-    # Relative, as a task's own workspace is, so that the whole folder can be moved.
-    cwd = os.path.relpath(os.path.realpath(tasks.shared_workspace), os.path.realpath(tasks.folder))
+    # From the results, so that all can be moved together, and two checkouts are not taken for one.
+    results = os.path.dirname(os.path.realpath(args.output))
+    shared_workspace, tasks_folder = (
+        os.path.relpath(os.path.realpath(folder), results)
+        for folder in (tasks.shared_workspace, tasks.folder)
+    )
+
+    def cwd_of(task: Task) -> str | None:
+        """Where it works, or where the path of its own workspace starts."""
+        if task.workspace is None:
+            return shared_workspace
+        return None if os.path.isabs(os.path.expanduser(task.workspace)) else tasks_folder
+
     return {
-        key: _without_defaults(
-            {**_layered(shared, task.options), "cwd": None if task.workspace else cwd}
-        )
+        key: _without_defaults({**_layered(shared, task.options), "cwd": cwd_of(task)})
         for key, task in tasks.tasks.items()
     }
 

@@ -58,20 +58,27 @@ async def _run_all(
     queue = (tasks.tasks[key] for key in pending)
     running: set[str] = set()
 
+    def has_lost_workspace(task: Task) -> bool:
+        if os.path.isdir(folder := tasks.workspace_of(task) or tasks.shared_workspace):
+            return False
+        _report("left to do", task, f"its workspace is gone: {folder}")
+        return True
+
     async def work() -> None:
         for task in queue:
             if (route := _route(task)) in blame.broken:
                 continue
             await pool.start()  # A restart after a crash is not this task's time.
             workspace, limit = tasks.workspace_of(task), task.timeout or args.timeout or math.inf
-            if not os.path.isdir(folder := workspace or tasks.shared_workspace):
-                _report("left to do", task, f"its workspace is gone: {folder}")
+            if has_lost_workspace(task):
                 continue
             running.add(str(task.id))
             started = trio.current_time()
             outcome = await _run_one(pool, task, workspace, limit, budget(args))
             seconds = round(trio.current_time() - started, 3)
             running.remove(str(task.id))
+            if outcome.status == "failed" and has_lost_workspace(task):
+                continue
             if await blame.is_result(outcome, limit, route):
                 results.add(task, {**outcome.record(), "seconds": seconds}, running)
                 if outcome.code:
@@ -84,8 +91,6 @@ async def _run_all(
         blame = Blame(pool, (_route(tasks.tasks[key]) for key in pending))
         apply_heal_flags(args, pool)
         results.start()
-        if results.statuses:
-            note(f"{len(results.statuses):,} done earlier, {len(pending):,} to do")
         with _progress(len(tasks.tasks), results) as advance:
             try:
                 async with trio.open_nursery() as nursery:

@@ -36,6 +36,8 @@ def main(args: argparse.Namespace) -> int:
         results.read(retry_failed=args.retry_failed, allow_mixed=args.allow_mixed)
         pending = [key for key in tasks.tasks if key not in results.statuses]
         tasks.check_workspaces(pending)
+        if results.statuses:
+            note(f"{len(results.statuses):,} done earlier, {len(pending):,} to do")
         try:
             if pending:
                 with start_early(_pool_size(args, len(pending)), **options) as early:

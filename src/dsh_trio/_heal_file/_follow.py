@@ -38,8 +38,11 @@ class RuleFile:
         self._refresh()
         if self._problem:
             raise ValueError(self._problem)
+        self._can_change = self.path.is_file()  # A pipe can be read only once.
 
     def __call__(self) -> tuple[HealRule, ...]:
+        if not self._can_change:
+            return self._rules
         before = self._source, self._problem
         self._refresh()
         if self._problem and (self._source, self._problem) != before:

@@ -13,6 +13,7 @@ _NOT_TEXT = {
     "float": r"[-+]?[0-9]+(\.[0-9]*)?",
     "merge": "<<",
 }
+_BLANKS = re.compile(r"[ \t]+")
 _SLIPS = {
     "\t": "write spaces in place of tabs",
     "\N{NO-BREAK SPACE}": "write a plain space in place of the no-break space here or just above",
@@ -84,6 +85,26 @@ def _loader() -> Any:
     import yaml
 
     class Loader(yaml.SafeLoader):
+        def scan_to_next_token(self) -> None:
+            super().scan_to_next_token()
+            # A tab is white space wherever it does not indent a block, as in JSON.
+            while blanks := _BLANKS.match(self.buffer, self.pointer):
+                is_line_empty = self.peek(len(blanks[0])) in "#\r\n\0"
+                if self.allow_simple_key and not (self.flow_level or is_line_empty):
+                    return
+                self.forward(len(blanks[0]))
+                super().scan_to_next_token()
+
+        def get_single_node(self) -> yaml.Node | None:
+            """A stray `---` starts an empty document, which does not count."""
+            documents: list[Any] = []
+            while self.check_node():
+                documents += [node for node in [self.get_node()] if node and node.value != ""]
+            if len(documents) > 1:
+                line = documents[1].start_mark.line + 1
+                raise ValueError(f"line {line}: a second document starts; remove its '---'")
+            return documents[0] if documents else None
+
         def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
             node = super().compose_mapping_node(anchor)
             # A forgotten dash repeats a key, and PyYAML would silently drop the earlier rule.
