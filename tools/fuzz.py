@@ -63,18 +63,18 @@ def heal(chunks, how, trust):
     healer = Healer(trust)
     output = b"".join(map(healer.feed, chunks))
     ending = healer.end(how)
-    return output + ending.tail, ending.healed, ending.reason
+    return output + ending.tail, ending.healed, ending.reason, healer.unreadable_frames
 
 
 def fuzz_sse(size, how, trust, data):
     """No exception, chunking changes nothing, and a stream is either untouched or made healthy."""
     how, trust = ("eof", "reset", "stall")[how % 3], TRUSTS[trust % 3]
-    output, healed, _ = whole = heal([data], how, trust)
+    output, healed, _, unreadable_frames = whole = heal([data], how, trust)
     assert heal(pieces(data, size), how, trust) == whole
-    if healed:
-        assert heal([output], "eof", trust) == (output, False, None)
-    else:
+    if not healed:
         assert output == data
+    elif not unreadable_frames:  # Those pass unchanged, so that the consumer sees the damage.
+        assert heal([output], "eof", trust)[:3] == (output, False, None)
 
 
 def framer_seeds():

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from dsh_trio import ArgumentError, Budget, LaunchError, Subagent, UnsupportedError
-from dsh_trio.launch._secrets import redact, spellings_of
+from dsh_trio.launch import Provider
+from dsh_trio.launch._secrets import redact, secrets_of, spellings_of
 from dsh_trio.sansio import Notice, RunSpec
 from tests import core_wire as wire
 from tests.core_wire import Launched, Wire
@@ -188,3 +189,21 @@ def test_a_placeholder_key_garbles_neither_an_answer_nor_a_frame():
         "turn/end", "error", reason={"kind": "error", "error": {"code": "X", "message": "error"}}
     )
     assert (ended.reason, ended.message) == ("error", "[redacted]")
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        *(r"sk-a\/b+c=", r"sk-a/b\u002Bc=", r"sk-a/b+c\u003d", r"sk-a\\/b+c="),
+        *("sk-a/b%2Bc%3D", "sk-a%2Fb%2Bc%3D", "sk-a%2fb%2bc%3d"),
+    ],
+)
+def test_a_base64_key_is_found_however_a_server_escapes_it(written):
+    event = seen("vendor/new", "sk-a/b+c=", error=f"bad key {written}.")
+    assert event.data == {"error": "bad key [redacted]."}
+
+
+def test_only_a_token_is_split_off_a_header():
+    headers = {"X-Title": "My assistant", "X-Pass": "Bearer one", "Authorization": "Custom two"}
+    provider = Provider("openai-completions", "http://127.0.0.1:1", None, ["m"], headers)
+    assert secrets_of({"providers": {"gw": provider}}, {}) == {*headers.values(), "one", "two"}

@@ -423,3 +423,51 @@ def test_no_trust_accepts_a_reply_that_ends_on_the_way_to_an_answer(last, ending
 def test_late_content_needs_a_clean_end(dialect, how):
     chunks = render(Reply(["One, ", "two."], damage="late-content"), dialect)
     assert heal(chunks, how, "open-text")[1].code == how
+
+
+def chat_of(*parts):
+    """Each part is a chunk's id, role and text."""
+    chunks = [
+        {"id": id, "choices": [{"delta": {"role": role, "content": text}}]}
+        for id, role, text in parts
+    ]
+    return "".join(f"data: {json.dumps(each)}\n\n" for each in chunks).encode() + chunk("stop")
+
+
+@pytest.mark.parametrize(
+    "ids, roles, is_restart",
+    [
+        ("1122", "r-r-", True),
+        ("1222", "rr--", True),
+        ("1122", "rrrr", False),
+        ("1234", "r-r-", False),
+        ("1122", "r---", False),
+        ("1111", "r-r-", False),
+    ],
+)
+def test_a_chat_reply_that_starts_again_is_refused(ids, roles, is_restart):
+    roles = ["assistant" if mark == "r" else None for mark in roles]
+    said = verdict(chat_of(*zip(ids, roles, "abcd", strict=True)) + DONE, "abcd")
+    assert "began it again" in said if is_restart else said is None
+
+
+@each_dialect
+@pytest.mark.parametrize("place", [0, -2])
+@pytest.mark.parametrize(
+    "error", [{"detail": "It crashed"}, {"object": "error", "message": "It crashed"}]
+)
+def test_a_web_frameworks_error_frame_is_an_error(dialect, place, error):
+    frames = render(Reply("half"), dialect)
+    frames.insert(place, f"data: {json.dumps(error)}\n\n".encode())
+    assert 'an error with status 200: "It crashed"' in verdict(b"".join(frames), "half")
+    assert heal(frames[:-1], "eof", "open-text")[1].code == "gateway-error"
+
+
+def test_a_frame_that_is_no_event_is_quoted():
+    failure = {"code": "PI_AI_ERROR", "message": "malformed server-sent event JSON"}
+    said = verdict(b"data: Error: model not loaded\n\n", failure=failure)
+    assert said.endswith('no event: "Error: model not loaded"')
+
+
+def test_too_many_requests_in_a_stream_is_retried():
+    assert verdict(event("error", error={"message": "Too Many Requests"})).startswith("SERVER")

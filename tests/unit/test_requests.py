@@ -193,8 +193,15 @@ def test_the_new_input_is_never_summarised(trigger, fixed, old, new):
 def test_a_quota_for_each_minute_is_a_rate_limit():
     words = "You exceeded your current quota."
     assert refuse(RequestPolicy(), 429, words, code="QUOTA")["code"] == "QUOTA"
-    words += " Please retry in 1.2s."
-    assert refuse(RequestPolicy(), 429, words, code="QUOTA")["code"] == "RATE_LIMIT"
+    for more in (" Please retry in 1.2s.", " It is requests_per_minute_per_project."):
+        assert refuse(RequestPolicy(), 429, words + more, code="QUOTA")["code"] == "RATE_LIMIT"
+
+
+def test_a_window_beside_the_message_is_learnt():
+    error = {"message": "the request exceeds the available context size", "n_ctx": 8192}
+    policy = RequestPolicy()
+    ask(policy, "failed", url=URL, status=400, body=json.dumps({"error": error}), prompt=LARGE)
+    assert ask(policy, "limits")["usable"] == ask(RequestPolicy(), "limits", 8192)["usable"]
 
 
 def test_a_quoted_body_has_no_escapes_that_would_hide_a_key():

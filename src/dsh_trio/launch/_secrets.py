@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 from ._options import KEY_VARIABLE, LaunchOptions
 
 _SECRET_WORDS = ("KEY", "PASSWORD", "SECRET", "TOKEN")
+_SCHEMES = ("BEARER", "BASIC", "TOKEN", "KEY", "APIKEY", "API-KEY")
 # A value that only might be a secret must be this long, or "1" and "true" would vanish from logs.
 _SHORTEST_GUESS = 8
 # A header's value is a secret unless it is as short as "1" or "on".
@@ -37,7 +38,9 @@ def _might_be_secret(value: str) -> bool:
 
 def spellings_of(secrets: Iterable[str]) -> list[str]:
     """As they are, in JSON and in a URL. The longest come first, as one may hold another."""
-    forms = {form for each in secrets for form in (each, json.dumps(each)[1:-1], _quoted(each))}
+    forms = {form for each in secrets for form in _as_servers_write(each)}
+    for _ in range(2):  # An upstream's JSON may be quoted in a gateway's, and that in an event.
+        forms |= {json.dumps(form)[1:-1] for form in forms}
     return sorted(forms, key=len, reverse=True)
 
 
@@ -53,8 +56,17 @@ def redact(text: str, spellings: Iterable[str]) -> str:
     return re.sub("|".join(patterns), "[redacted]", text) if patterns else text
 
 
-def _quoted(value: str) -> str:
-    return quote(value, safe="", errors="replace")
+def _as_servers_write(secret: str) -> Iterator[str]:
+    """Libraries differ over which of the signs in a base64 key they escape, and how."""
+    yield secret
+    if secret.isascii() and secret.replace("-", "").replace("_", "").isalnum():
+        return
+    for safe in ("", "/"):
+        yield (quoted := quote(secret, safe, errors="replace"))
+        yield re.sub("%..", lambda escape: escape[0].lower(), quoted)
+    yield secret.replace("/", r"\/")  # PHP
+    yield secret.replace("+", r"\u002B")  # .NET
+    yield secret.replace("=", r"\u003d")  # Gson
 
 
 def named_secret(name: str) -> bool:
@@ -62,9 +74,11 @@ def named_secret(name: str) -> bool:
 
 
 def _header_secrets(headers: Mapping[str, str] | None) -> Iterator[str]:
-    for value in (headers or {}).values():
+    for name, value in (headers or {}).items():
         yield value.strip()
-        yield value.strip().rpartition(" ")[2]  # the token of "Bearer token"
+        scheme, _, token = value.strip().rpartition(" ")
+        if "AUTH" in name.upper() or named_secret(name) or scheme.strip().upper() in _SCHEMES:
+            yield token
 
 
 def _possible_secrets(options: LaunchOptions, env: Mapping[str, str]) -> Iterator[str]:

@@ -49,7 +49,7 @@ export class Watch {
       const response = await pending
       answered.add(this.#provider)
       seen.status = response.status
-      seen.retryAfter = response.headers.get('retry-after') ?? undefined
+      seen.retryAfter = waitIn(response.headers)
       if (!response.ok && response.body) keepStart(response.clone().body, seen.chunks)
       return response
     } catch (error) {
@@ -69,6 +69,15 @@ export class Watch {
       answered: answered.has(this.#provider),
     }
   }
+}
+
+/** `Retry-After` in whole seconds. It may have a fraction, or be a date by the server's clock. */
+function waitIn(headers) {
+  const asked = headers.get('retry-after')
+  if (!asked) return undefined
+  const now = Date.parse(headers.get('date')) || Date.now()
+  const seconds = Number.isNaN(Number(asked)) ? (Date.parse(asked) - now) / 1000 : Number(asked)
+  return seconds >= 1 ? String(Math.ceil(seconds)) : undefined
 }
 
 /** Nobody waits for this: by the time that the adapter has read the body, so have we. */

@@ -2,9 +2,10 @@
 // The runtime's adapters give usage only for a whole reply, so the body is watched as well.
 
 import { AsyncLocalStorage } from 'node:async_hooks'
+import { eventOn, watchLines } from '../plugins/lines.mjs'
 
 const HAS_USAGE = /"usage"\s*:\s*\{/
-const MAX_LINE = 1 << 20
+const HAS_COUNT = /_tokens"\s*:\s*"?[1-9]/
 
 /** Call this before anything else wraps `fetch`, and the function that it returns afterwards. */
 export function watchUsage(ctx, transport, turns) {
@@ -31,9 +32,9 @@ export function watchUsage(ctx, transport, turns) {
       // The request is sent on the way to the first chunk.
       let step = await meters.run(meter, () => chunks.next())
       for (; !step.done; step = await chunks.next()) {
-        if (step.value.type === 'usage') meter.reported = step.value.usage
-        if (step.value.type === 'finish') meter.close()
-        yield step.value
+        const chunk = step.value
+        if (chunk.type === 'finish') meter.close()
+        yield chunk.type === 'usage' ? { ...chunk, usage: meter.correct(chunk.usage) } : chunk
       }
     } finally {
       signal?.removeEventListener('abort', meter.close)
@@ -48,47 +49,41 @@ export function watchUsage(ctx, transport, turns) {
 }
 
 class Meter {
-  reported
   #report
   #started = performance.now()
-  #decoder = new TextDecoder()
-  #partial = ''
-  /** The first and the latest line with usage. Only a request that went wrong parses them. */
+  #usage
+  /** The first and the latest line with counts. */
   #lines = []
+  #rest = () => ''
 
   constructor(report) {
     this.#report = report
   }
 
+  /** The adapter's counts, with those that it has missed, or has let a later zero replace. */
+  correct(reported = {}) {
+    const own = Object.fromEntries(Object.entries(reported).map(([name, n]) => [name, count(n)]))
+    const { outputTokens, ...input } = usageIn([...this.#lines, this.#rest()])
+    const usage = inputOf(own) ? own : { ...own, ...input }
+    usage.outputTokens = Math.max(own.outputTokens ?? 0, outputTokens)
+    if ('totalTokens' in own) usage.totalTokens = inputOf(usage) + usage.outputTokens
+    this.#usage = usage
+    return usage
+  }
+
   close = () => {
-    const isKnown = this.reported?.inputTokens || this.reported?.outputTokens
-    const usage = isKnown ? this.reported : usageIn([...this.#lines, this.#partial])
-    this.#report?.(usage, (performance.now() - this.#started) / 1000)
+    this.#report?.(this.correct(this.#usage), (performance.now() - this.#started) / 1000)
     this.#report = undefined
   }
 
   watch(response) {
     if (response.status !== 200 || !response.body) return response
-    const reader = response.body.getReader()
-    const pull = async (controller) => {
-      const { done, value } = await reader.read()
-      if (done) return controller.close()
-      this.#read(value)
-      controller.enqueue(value)
-    }
-    const source = { pull, cancel: (reason) => reader.cancel(reason) }
-    const watched = new Response(new ReadableStream(source, { highWaterMark: 0 }), response)
-    return Object.defineProperty(watched, 'url', { value: response.url })
-  }
-
-  #read(bytes) {
-    const lines = this.#decoder.decode(bytes, { stream: true }).split('\n')
-    lines[0] = this.#partial + lines[0]
-    const partial = lines.pop()
-    this.#partial = partial.length > MAX_LINE ? '' : partial
-    for (const line of lines) {
-      if (HAS_USAGE.test(line)) this.#lines[Math.min(this.#lines.length, 1)] = line
-    }
+    const { watched, rest } = watchLines(response, (line) => {
+      if (!HAS_USAGE.test(line) || !HAS_COUNT.test(line)) return
+      this.#lines[Math.min(this.#lines.length, 1)] = line
+    })
+    this.#rest = rest
+    return watched
   }
 }
 
@@ -97,26 +92,29 @@ function usageIn(lines) {
   const raw = Object.assign({}, ...lines.map(rawUsage))
   const details = raw.prompt_tokens_details ?? raw.input_tokens_details
   const cached = count(details?.cached_tokens ?? raw.prompt_cache_hit_tokens)
-  const usage = {
-    inputTokens: count(count(raw.input_tokens ?? raw.prompt_tokens) - cached),
-    outputTokens: count(raw.output_tokens ?? raw.completion_tokens),
-  }
+  const usage = { inputTokens: count(count(raw.input_tokens ?? raw.prompt_tokens) - cached) }
   const [read, written] = [raw.cache_read_input_tokens ?? cached, raw.cache_creation_input_tokens]
-  if (count(read)) usage.cacheReadTokens = read
-  if (count(written)) usage.cacheWriteTokens = written
-  return usage
+  if (count(read)) usage.cacheReadTokens = count(read)
+  if (count(written)) usage.cacheWriteTokens = count(written)
+  // Some servers bill the model's thinking, and count it only in the total.
+  const rest = inputOf(usage) && count(raw.total_tokens) - inputOf(usage)
+  return {
+    ...usage,
+    outputTokens: Math.max(count(raw.output_tokens ?? raw.completion_tokens), rest),
+  }
 }
 
 function rawUsage(line) {
-  try {
-    const payload = JSON.parse(line.replace(/^data:/, ''))
-    const usage = payload.usage ?? payload.message?.usage ?? payload.response?.usage
-    return Object.fromEntries(Object.entries(usage).filter(([, value]) => value !== null))
-  } catch {
-    return {} // The line was cut short, or holds no usage.
-  }
+  const event = eventOn(line)
+  const usage = event?.usage ?? event?.message?.usage ?? event?.response?.usage ?? {}
+  return Object.fromEntries(Object.entries(usage).filter(([, value]) => value))
+}
+
+function inputOf({ inputTokens = 0, cacheReadTokens = 0, cacheWriteTokens = 0 }) {
+  return inputTokens + cacheReadTokens + cacheWriteTokens
 }
 
 function count(value) {
-  return Number.isSafeInteger(value) && value > 0 ? value : 0
+  const number = Number(value)
+  return Number.isSafeInteger(number) && number > 0 ? number : 0
 }

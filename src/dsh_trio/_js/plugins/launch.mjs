@@ -12,7 +12,7 @@ const SERVER = '@deepseek-ai/dsh-sdk-jsonrpc-server'
 
 export async function apply(ctx, config) {
   amendRows(ctx, config.amendments)
-  adjustRequests(config.routes)
+  adjustRequests(ctx, config.routes)
   const app = ctx.get('appReady')
   const ready = app && new Promise((resolve) => app.onReady(resolve))
 

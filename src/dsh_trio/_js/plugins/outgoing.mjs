@@ -1,6 +1,8 @@
 // The last word on each model request. It is installed before the bridge, so it lies beneath it.
 
 import { noticeTlsPorts } from './scheme.mjs'
+import { currentSession } from './services.mjs'
+import { returningSignatures } from './signatures.mjs'
 import { withValidThinking } from './thinking.mjs'
 
 /** The runtime overwrites a route's own User-Agent, so that comes here under this name. */
@@ -13,8 +15,9 @@ const MAX_REDIRECTS = 5
 const LASTING_USER_ID = 'x-deepseek-harness-user-id'
 const KEY_HEADERS = ['authorization', 'x-api-key']
 
-export function adjustRequests({ noKey, alternatives, nativeHost }) {
-  const send = withinOrigin(noticeTlsPorts(globalThis.fetch, isForModel))
+export function adjustRequests(ctx, { noKey, alternatives, nativeHost }) {
+  const direct = withinOrigin(noticeTlsPorts(globalThis.fetch, isForModel))
+  const send = returningSignatures(direct, () => currentSession(ctx))
   const candidates = new Map(alternatives.map((pair) => [pair[0], pair]))
 
   globalThis.fetch = (input, init) => {

@@ -8,8 +8,8 @@ import msgspec
 
 from ._blocks import REMOVE, Block, Place
 from ._parts import split_parts
-from ._reader import NEVER, Reader, is_error, is_error_name
-from ._sse import DONE, data_frame, write_frame
+from ._reader import NEVER, Envelope, Reader, is_error, is_error_name
+from ._sse import DONE, data_frame, dump_json, write_frame
 from ._words import Stop
 
 # Chat has no block boundaries: text and reasoning stay open until the finish reason.
@@ -21,7 +21,12 @@ _DELTA = ("choices", 0, "delta")
 
 class _Function(msgspec.Struct, gc=False):
     name: str | None = None
-    arguments: str | None = None
+    arguments: str | dict[str, Any] | None = None
+
+    @property
+    def text(self) -> str:
+        given = self.arguments
+        return dump_json(given).decode() if isinstance(given, dict) else given or ""
 
 
 class _ToolCall(msgspec.Struct, gc=False):
@@ -32,6 +37,7 @@ class _ToolCall(msgspec.Struct, gc=False):
 
 
 class _Delta(msgspec.Struct, gc=False, omit_defaults=True):
+    role: Any = None
     content: str | list[Any] | dict[str, Any] | None = None
     refusal: str | None = None
     reasoning_content: Any = None
@@ -49,12 +55,11 @@ class _Choice(msgspec.Struct, gc=False):
     error: Any = None
 
 
-class _Chunk(msgspec.Struct, gc=False):
+class _Chunk(Envelope, gc=False):
+    id: Any = None
     choices: list[_Choice] | None = None
     usage: Any = None
-    error: Any = None
     type: str | None = None
-    message: Any = None
 
 
 class ChatReader(Reader):
@@ -76,6 +81,9 @@ class ChatReader(Reader):
         }
         self._usage_rides_on_choices = False
         self._checked_calls = 0
+        self._start_id: object = None
+        """The id of the last chunk that named the role."""
+        self._has_new_start = False
 
     def read(self, event: _Chunk) -> None:
         choices = event.choices
@@ -85,7 +93,7 @@ class ChatReader(Reader):
             if event.usage:
                 self._read_trailer()
             elif choices is None and not event.type:
-                self.note_junk()
+                self.note_stray(event)
             return
         before = self.content
         choice = choices[0]  # Clients read no other.
@@ -98,6 +106,8 @@ class ChatReader(Reader):
             delta = self._prefer_message(delta, choice.message)
         if delta is not None:
             content = delta.content
+            if delta.role or (content and self._has_new_start):
+                self._watch_for_restart(event.id, delta.role)
             if content is not None and not isinstance(content, str):
                 content = self._read_parts(delta, content)
             if delta.reasoning_content or delta.reasoning or delta.reasoning_text:
@@ -120,6 +130,14 @@ class ChatReader(Reader):
             self._usage_rides_on_choices = True
             if self.content == before:
                 self._read_trailer()
+
+    def _watch_for_restart(self, id: object, role: object) -> None:
+        """Some gateways put the role, or a new id, in each chunk. So plain text must follow."""
+        if role:
+            self._has_new_start |= self.has_text and not self.reason and id != self._start_id
+            self._start_id = id
+        elif id and id == self._start_id:
+            self.note_second_start()
 
     def _prefer_message(self, delta: _Delta | None, message: _Delta) -> _Delta | None:
         """Some gateways put the whole message in a chunk, where no client looks for it."""
@@ -169,6 +187,9 @@ class ChatReader(Reader):
         leaving = []
         for position, call in enumerate(calls):
             path = (*_DELTA, "tool_calls", position)
+            if call.function and isinstance(call.function.arguments, dict):
+                changes = self.reshape("tool arguments as an object, not a string").changes
+                changes[*path, "function", "arguments"] = call.function.text
             block, is_astray = self._read_call(call)
             if block.moved is not None:
                 leaving.append(path)
@@ -201,8 +222,8 @@ class ChatReader(Reader):
             block.id = call.id
             self.by_id.setdefault(call.id, block)
         block.name = block.name or function.name
-        if function.arguments:
-            block.arguments.append(function.arguments)
+        if arguments := function.text:
+            block.arguments.append(arguments)
         return block, is_astray
 
     def _continued(
@@ -218,7 +239,7 @@ class ChatReader(Reader):
             return joined
         has_other_id = bool(call.id and joined.id and call.id != joined.id)
         has_other_index = call.index is not None and call.index != joined.index
-        arguments = (function.arguments or "").lstrip()
+        arguments = function.text.lstrip()
         may_start = not arguments or arguments.startswith("{")
         if may_start and joined.has_whole_arguments():
             is_echo = function.name == joined.name and not (has_other_id or has_other_index)

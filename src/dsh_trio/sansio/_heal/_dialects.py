@@ -21,7 +21,8 @@ class UnknownDialect(Reader):
         super().__init__(deque(maxlen=None if keep_text else 0))
 
     def read(self, event: dict[str, Any]) -> None:
-        if is_error(event.get("error")) or is_error_name(str(event.get("type"))):
+        kind = event.get("type") or event.get("object")
+        if is_error(event.get("error") or event.get("detail")) or is_error_name(str(kind)):
             self.note_error(event)
 
     def read_frame(self, frame: Frame) -> None:
@@ -53,7 +54,8 @@ class UnknownDialect(Reader):
             reader = ChatReader(self.texts, event)
         else:
             return self
-        reader.faults, reader.error = self.faults, self.error
+        reader.faults, reader.error, reader.repairs = self.faults, self.error, self.repairs
+        reader.first_unreadable, reader.bad_shape = self.first_unreadable, self.bad_shape
         return reader
 
 

@@ -23,14 +23,19 @@ _PLAIN_JSON = "The gateway answered with plain JSON, not a stream:"
 _PARTS = "The gateway sent content as a part or a list of parts, which the runtime cannot read."
 _SYNONYM = "The runtime does not know the stop reason"
 _REFUSAL = "The model's reply was refused."
-HEALABLE = (f"{_REFUSAL} {_BAD_IDENTITY}", f"{_REFUSAL} {_DROPPED}", _PLAIN_JSON, _PARTS, _SYNONYM)
+_SHAPE = "The runtime cannot read a frame that has"
+HEALABLE = (
+    *(f"{_REFUSAL} {_BAD_IDENTITY}", f"{_REFUSAL} {_DROPPED}"),
+    *(_PLAIN_JSON, _PARTS, _SYNONYM, _SHAPE),
+)
 """How the messages start that are about damage of a kind that heal repairs."""
 
 _PASSING_TROUBLE = (
     r"(?i)\b(?:408|429|5\d\d)\b|overload|rate.?limit|server.?error|api_error|time.?d? ?out|"
-    r"unavailable|try again|busy|capacity"
+    r"unavailable|try again|busy|capacity|too.many.requests|throttl"
 )
-UNEXPLAINED = ("MALFORMED_RESPONSE", "PI_AI_ERROR", "STREAM_CLOSED", "TRANSPORT", REFUSED)
+_UNREADABLE = ("MALFORMED_RESPONSE", "PI_AI_ERROR")
+UNEXPLAINED = (*_UNREADABLE, "STREAM_CLOSED", "TRANSPORT", REFUSED)
 """The codes of the failures in which an adapter says only that it could not use a stream."""
 
 
@@ -77,6 +82,9 @@ def judge_reply(reply: Assembled, body: Transcript) -> Finish | None:
         return None
     if wire.error is not None:
         return _gateway_error(wire.error, failure, mid_answer=bool(wire.content))
+    if failure is not None and wire.first_unreadable and failure.code in _UNREADABLE:
+        words = quote(words_of(wire.first_unreadable))
+        return _fail("MALFORMED_RESPONSE", f"The gateway sent a frame that is no event: {words}")
     if failure is not None and not body.is_stream:
         return _not_a_stream(body)
     if wire.is_refusal or (wire.reason is not None and wire.stop is None):
@@ -95,6 +103,8 @@ def judge_reply(reply: Assembled, body: Transcript) -> Finish | None:
     if is_cut:  # The runtime then runs none of the calls.
         return None if reply.finish.kind == "max-tokens" else Finish("max-tokens")
     flaw = _flaw_on_the_wire(reply, wire) or _flaw_in_calls(reply, body) or _flaw_in_text(reply)
+    if flaw == _DROPPED and wire.bad_shape:
+        return _bad_shape(wire)
     return _refuse(flaw) if flaw else None
 
 
@@ -104,6 +114,10 @@ def _fail(code: str, message: str) -> Finish:
 
 def _refuse(flaw: str) -> Finish:
     return _fail(REFUSED, f"{_REFUSAL} {flaw}")
+
+
+def _bad_shape(wire: Reader) -> Finish:
+    return _fail("MALFORMED_RESPONSE", f"{_SHAPE} {wire.bad_shape}.")
 
 
 def _gateway_error(error: bytes, failure: Failure | None, mid_answer: bool) -> Finish | None:
@@ -146,6 +160,8 @@ def _explain(reply: Assembled, wire: Reader) -> Finish | None:
         return _fail("MALFORMED_RESPONSE", message)
     if not wire.is_complete():
         return None
+    if wire.bad_shape:
+        return _bad_shape(wire)
     if flaw := _flaw_on_the_wire(reply, wire):
         return _refuse(flaw)
     if "call-identity" in wire.repairs:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from ._blocks import REMOVE, Block, Kind, Place
-from ._reader import NEVER, Reader, is_error, is_error_name
+from ._reader import NEVER, Envelope, Reader, is_error, is_error_name
 from ._sse import Frame, dump_json, typed_frame
 from ._words import Stop
 
@@ -35,13 +35,11 @@ class _ContentBlock(msgspec.Struct, gc=False):
     input: Any = None
 
 
-class _Event(msgspec.Struct, gc=False):
+class _Event(Envelope, gc=False):
     type: str = ""
     index: int | None = None
     delta: _Delta | None = None
     content_block: _ContentBlock | None = None
-    error: Any = None
-    message: Any = None
 
 
 class MessagesReader(Reader):
@@ -92,6 +90,8 @@ class MessagesReader(Reader):
             if self._started:
                 self.note_second_start()
             self._started = True
+            if isinstance(event.message, dict) and event.message.get("usage") is None:
+                self.reshape("a message_start with no usage").changes["message", "usage"] = {}
         elif kind == "message_delta":
             if delta is not None and delta.stop_reason:
                 self.signals += not self.stopped
@@ -105,7 +105,7 @@ class MessagesReader(Reader):
         elif is_error_name(kind):
             self.note_error(event.message or kind)
         elif not kind or kind.startswith("content_block_"):
-            self.note_junk()
+            self.note_stray(event)
 
     def _block_for_late(self, delta: _Delta, index: int | None, block: Block | None) -> Block:
         """The block for a delta that comes after its block's end, or after the stop reason."""

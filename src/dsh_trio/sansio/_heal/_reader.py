@@ -14,6 +14,15 @@ NEVER = -1
 _CENSORED = ("content_filter", "refusal")
 
 
+class Envelope(msgspec.Struct, gc=False, kw_only=True):
+    """The fields in which a frame of any dialect may report an error."""
+
+    error: Any = None
+    message: Any = None
+    detail: Any = None
+    object: Any = None
+
+
 class Reader:
     """Gathers evidence from decoded events. A subclass knows one dialect.
 
@@ -51,6 +60,9 @@ class Reader:
         self.edit: Edit | None = None
         """For the frame that was read last. Whoever drives the reader takes it."""
         self.unreadable_frames = 0
+        self.first_unreadable = b""
+        self.bad_shape: str | None = None
+        """What the first frame that needs the repair `frame-shape` has."""
         self.lost_an_event = False
         self.has_restarted = False
         self.has_parts = False
@@ -156,7 +168,10 @@ class Reader:
             elif is_own:
                 self.unreadable_frames += 1
                 self.lost_an_event |= frame.data.lstrip().startswith(b"{")
+                self.first_unreadable = self.first_unreadable or frame.data
                 self.note_junk()
+        elif frame.data is not None:
+            self.reshape("empty data")  # A draft leaves such a frame out.
         if frame.junk:
             if frame.junk.startswith((b"error:", b'{"error"')):
                 self.note_error(frame.junk.removeprefix(b"error:"))
@@ -171,6 +186,13 @@ class Reader:
         if self.error is None:
             self.error = error if isinstance(error, bytes) else _encode(error)
         self.note_fault("gateway-error")
+
+    def note_stray(self, event: Envelope) -> None:
+        """For an event that is none of the dialect's. FastAPI and vLLM send their errors so."""
+        if event.detail or event.object == "error":
+            self.note_error(event.detail or event.message or event.object)
+        else:
+            self.note_junk()
 
     def note_fault(self, code: str) -> None:
         self.faults[code] = None
@@ -214,6 +236,10 @@ class Reader:
     def repair(self, repair: Repair) -> Edit:
         self.repairs[repair] = None
         return self.hold()
+
+    def reshape(self, flaw: str) -> Edit:
+        self.bad_shape = self.bad_shape or flaw
+        return self.repair("frame-shape")
 
     def begin(
         self, kind: Kind, index: int | None, id: str | None = None, name: str | None = None

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from ._blocks import REMOVE, Block, Kind, Place, load_arguments
-from ._reader import Reader, is_error, is_error_name
+from ._reader import Envelope, Reader, is_error, is_error_name
 from ._sse import typed_frame
 from ._words import Stop
 
@@ -60,7 +60,7 @@ class _Response(msgspec.Struct, gc=False, omit_defaults=True):
     error: Any = None
 
 
-class _Event(msgspec.Struct, gc=False):
+class _Event(Envelope, gc=False):
     type: str = ""
     output_index: int | None = None
     item_id: str | None = None
@@ -68,8 +68,6 @@ class _Event(msgspec.Struct, gc=False):
     arguments: str | None = None
     item: _Item | None = None
     response: _Response | None = None
-    error: Any = None
-    message: Any = None
 
 
 class ResponsesReader(Reader):
@@ -111,7 +109,7 @@ class ResponsesReader(Reader):
                 self.note_second_start()
             self._response = _Response(response.id, response.model, response.created_at)
         elif not kind or kind in _DELTAS:
-            self.note_junk()
+            self.note_stray(event)
         elif _names_an_item(event) and (block := self._find(event.output_index, event.item_id)):
             if kind == "response.function_call_arguments.done":
                 self._settle_arguments(block, event.arguments)

@@ -2,13 +2,16 @@
 
 from typing import Literal
 
-Repair = Literal["terminator", "stop-reason", "call-identity", "dropped-content", "plain-json"]
+Repair = Literal[
+    "terminator", "stop-reason", "call-identity", "dropped-content", "frame-shape", "plain-json"
+]
 
 REPAIRS: dict[Repair, str] = {
     "terminator": "The stream's missing ending was added.",
     "stop-reason": "The stop reason was put in the dialect's own word.",
     "call-identity": "Each tool call was given an identity of its own.",
     "dropped-content": "Content was moved to where a client reads it.",
+    "frame-shape": "A frame was put in the shape that clients can read.",
     "plain-json": "An answer in plain JSON was turned into a stream.",
 }
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from .._quote import excerpt, words_of
-from ._overflow import is_overflow
+from ._overflow import is_overflow, stated_window
 
 OVERFLOW = "CONTEXT_WINDOW_EXCEEDED"
 _MAY_QUOTE_THE_MODEL = ("EMPTY_RESPONSE", "MALFORMED_RESPONSE", "STOPPED_EARLY")
@@ -44,6 +44,12 @@ class Failure(Struct, rename="camel"):
     def text(self) -> str:
         """The server's words, without the rest of its body, which may echo the user's prompt."""
         return words_of(self.body).strip() or self.message
+
+    @property
+    def stated_window(self) -> int | None:
+        # llama.cpp has it in a field. In an echo of the prompt, the quotes would be escaped.
+        field = re.search(r'(?<!\\)"n_ctx":\s*\d+', self.body)
+        return stated_window(f"{self.text} {field[0] if field else ''}")
 
 
 class Verdict(NamedTuple):
@@ -155,7 +161,7 @@ _BY_WORDS = {
     "NOT_FOUND": r"invalid model name|model[ _]not[ _](found|exist)",
 }
 # Gemini calls its limit for each minute a quota.
-_SHORT_WAIT = r"retry in [\d.]+ ?m?s\b"
+_SHORT_WAIT = r"retry in [\d.]+ ?m?s\b|per[ _-]?minute"
 
 
 def diagnose(failure: Failure) -> Verdict:

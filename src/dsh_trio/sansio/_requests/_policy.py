@@ -6,7 +6,6 @@ import msgspec
 from msgspec import Struct
 
 from ._failures import OVERFLOW, Failure, diagnose
-from ._overflow import stated_window
 from ._window import History, Summary, Window
 
 
@@ -59,7 +58,7 @@ class RequestPolicy:
         recovery = []
         if code == OVERFLOW:
             key = route.provider, route.model
-            self._overflowed[key] = stated_window(failure.text) or self._overflowed.get(key)
+            self._overflowed[key] = failure.stated_window or self._overflowed.get(key)
             recovery = self._window(route).recovery(failure.prompt, failure.output)
         verdict = {"code": code, "message": message, "retryAs": retry_as, "recovery": recovery}
         return verdict | ({"waitMs": wait_ms} if wait_ms else {})
