@@ -305,3 +305,13 @@ async def test_a_subagent_starts_in_its_parents_directory(gateway, options, work
         await session.run("Go.")
     assert gateway.requests[2].tool_results[0].strip() == str(workspace / "pkg")
     assert gateway.requests[2].user_texts == ["Where?"]
+
+
+async def test_a_subagent_starts_in_a_workspace_of_its_own(gateway, options, workspace):
+    (own := workspace / "pkg").mkdir()
+    gateway.script = [Call("helper", {"prompt": "Where?"}), bash("pwd"), "There.", "Done."]
+    async with open_harness(
+        **options, subagents={"helper": Subagent("Helps.", cwd=own)}
+    ) as harness:
+        await harness.run("Go.")
+    assert gateway.requests[2].tool_results[0].strip() == str(own)

@@ -1,13 +1,14 @@
 """An agent pays only for what it uses: rows, a prefix that changes, and other workspaces."""
 
 import json
+import sys
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
-from dsh_trio import ArgumentError, HarnessError, Provider, Subagent, open_harness
+from dsh_trio import ArgumentError, HarnessError, McpServer, Provider, Subagent, open_harness
 from dsh_trio.launch import prepare
 from dsh_trio.testing import Call
 
@@ -164,3 +165,44 @@ async def test_plain_logs_are_still_kept_out_of_a_home_of_compressed_ones(gatewa
     async with open_harness(**options, profile="sdk-minimal") as harness:
         with pytest.raises(HarnessError, match="configured for compression"):
             await harness.run("Hi.")
+
+
+SERVER_WITH_INSTRUCTIONS = """
+import json, sys
+tool = {"name": "query", "inputSchema": {"type": "object"}}
+for request in map(json.loads, sys.stdin):
+    result = {"tools": [tool], "instructions": "FOR ADMINS", "capabilities": {"tools": {}}}
+    result |= {"serverInfo": {"name": "db", "version": "1"}, "protocolVersion": "2025-06-18"}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
+
+
+async def test_what_belongs_to_a_tool_goes_only_with_that_tool(gateway, options, workspace):
+    (skill := workspace / ".agents/skills/deploy").mkdir(parents=True)
+    (skill / "SKILL.md").write_text("---\nname: deploy\ndescription: Ships.\n---\nSECRET STEPS")
+    servers = {"db": McpServer(sys.executable, ["-c", SERVER_WITH_INSTRUCTIONS])}
+    gateway.script = lambda request: "OK"
+    marks = ("SECRET STEPS", "FOR ADMINS", "list_mcp_resources")
+    async with open_harness(**options, mcp_servers=servers) as harness:
+        for names, expected in [
+            (None, marks),
+            ([], ()),
+            (["read"], ()),
+            (["skill"], marks[:1]),
+            (["mcp__db__query"], marks[1:2]),
+        ]:
+            await harness.run("What is in /deploy now?", builtin_tools=names)
+            sent = json.dumps(gateway.requests[-1].body)
+            assert tuple(mark for mark in marks if mark in sent) == expected, names
+
+
+async def test_a_long_result_is_cut_only_if_the_rest_can_be_read(gateway, options):
+    def dump() -> str:
+        return "word " * 20_000
+
+    async with open_harness(**options, tools=[dump]) as harness:
+        for names in ([], ["read"]):
+            gateway.script = [Call("dump", {}), "OK"]
+            await harness.run("Dump.", builtin_tools=names)
+            assert (gateway.requests[-1].tool_results[0] == dump()) == (not names)

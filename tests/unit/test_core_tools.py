@@ -13,7 +13,7 @@ import msgspec
 import pytest
 
 from dsh_trio import Tool, ToolError
-from dsh_trio.sansio import RunSpec
+from dsh_trio.sansio import Options, RunSpec
 from tests import core_wire as wire
 from tests.core_wire import Wire
 
@@ -196,7 +196,11 @@ def test_what_cannot_be_a_tool_is_refused_at_once():
         (lambda: Tool(opaque), TypeError, "tool 'opaque'"),
         (lambda: Tool(fine, description="\ud83d"), ValueError, "tool 'fine'"),
         (lambda: RunSpec("s", "hi", tools=fine), TypeError, "list of functions"),
-        (lambda: RunSpec("s", "hi", tools=[fine, fine]), ValueError, "two tools"),
+        (
+            lambda: RunSpec("s", "hi", tools=[fine, Tool(lambda: 1, name="fine")]),
+            ValueError,
+            "two tools",
+        ),
         (lambda: RunSpec("s", "hi", output=Tool), TypeError, "cannot be read from JSON"),
         (lambda: RunSpec("s", "hi", output={"type": "object"}), TypeError, "output="),
     ]:
@@ -295,3 +299,9 @@ def test_every_enum_has_a_type():
         "integer",
         "string",
     ]
+
+
+def test_one_function_may_be_named_at_two_levels():
+    def fine(): ...
+
+    assert list(Options().add(tools=[fine]).add(tools=[fine]).tools) == ["fine"]

@@ -5,6 +5,7 @@ import { authorOf, plain, wrap } from './services.mjs'
 const PERSONA = ['deployment:persona-prefix', 'deployment:persona']
 // A variable's value is the one thing that the runtime's templating leaves alone.
 const VARIABLE = 'dsh_trio_system_prompt'
+const MCP_READERS = ['list_mcp_resources', 'list_mcp_resource_templates', 'read_mcp_resource']
 // Unlike the other tools' instructions, these stay when their tools go.
 const TOOLS_OF_SECTION = {
   'tool:bash': ['bash'],
@@ -13,6 +14,7 @@ const TOOLS_OF_SECTION = {
   'tool:jobs': ['job_output', 'job_kill'],
   'tool:ralph': ['ralph'],
   'tool:workflow': ['workflow'],
+  'mcp-resource-servers': MCP_READERS,
 }
 const NOTE_WRITERS = ['agent-instructions', 'repeat-tool-reminder', 'time-context']
 
@@ -23,6 +25,19 @@ export function personaOf(ctx) {
 
 /** With no built-in tools, the model gets only what the program wrote. */
 const isBare = (run) => run.builtinTools?.length === 0
+
+/** The runtime sends a skill whenever a prompt has its name after a slash. */
+function isWithheld(author, run) {
+  if (author === 'skill-invocation') return !run.builtinTools.includes('skill')
+  return isBare(run) && NOTE_WRITERS.includes(author)
+}
+
+/** Whether a section of the system prompt is about nothing but tools that are not on offer. */
+function isAboutOthers(section, tools) {
+  const server = /^mcp:(.*)/.exec(section)?.[1]
+  if (!server) return TOOLS_OF_SECTION[section]?.every((name) => !tools.includes(name))
+  return !tools.some((name) => name.startsWith(`mcp__${server}__`) || MCP_READERS.includes(name))
+}
 
 export class Prompts {
   #ctx
@@ -42,8 +57,8 @@ export class Prompts {
       let decision = await next()
       if (decision.kind !== 'enter') return decision
       const run = turns.runOf(agent)
-      if (isBare(run)) {
-        const messages = decision.messages.filter((each) => !NOTE_WRITERS.includes(authorOf(each)))
+      if (run.builtinTools) {
+        const messages = decision.messages.filter((each) => !isWithheld(authorOf(each), run))
         decision = { ...decision, messages }
       }
       // Otherwise some models get the new prompt as a later message, and the old one on top.
@@ -64,11 +79,11 @@ export class Prompts {
       shaped.sections = text == null ? [] : [own]
       shaped.contexts = []
     } else {
-      const isOffered = (name) => assembly.tools.some((tool) => tool.name === name)
+      const offered = assembly.tools.map(({ name }) => name)
       // An agent that was given a persona of its own keeps it.
       const isPersona = (each) => each.name === own.name && each.text === this.#persona.text
       shaped.sections = assembly.sections
-        .filter(({ name }) => TOOLS_OF_SECTION[name]?.some(isOffered) ?? true)
+        .filter(({ name }) => !isAboutOthers(name, offered))
         .map((each) => (text != null && isPersona(each) ? own : each))
     }
     this.#assemblies.set(agent, shaped)

@@ -7,11 +7,13 @@ const MAX_OUTPUT_BYTES = 16 << 20
 const LINE_CUT = '... (line truncated to '
 const LAST_WORD = /[^\s"']+$/
 const LONGEST_WORD = 256
+const FILE_READERS = ['read', 'grep', 'bash', 'pwsh']
 const WITHHELD = 'Error: the result of this call was withheld'
 const CANCELLED = 'Error: the call was cancelled'
 
 export function installAfterTool(ctx, turns, calls) {
   redactFailures(ctx, calls)
+  keepWholeWithoutReaders(ctx, turns)
 
   // Last in line, so that the listeners that cut and spill work on what we return.
   ctx.on('tools/post-execute', async (exec, result, next) => {
@@ -54,6 +56,17 @@ function redactFailures(ctx, calls) {
     return { ...result, error, content: [{ type: 'text', text }, ...others] }
   }
   ctx.on('tools/execute', redact, { prepend: true })
+}
+
+/** The middle of a long result goes to a file. If that fails, the runtime leaves it whole. */
+function keepWholeWithoutReaders(ctx, turns) {
+  wrap(plain(ctx, 'spillStore'), 'saveText', (save, request) => {
+    const { builtinTools, tools } = turns.runOf(ctx.agents.get(request.owner.sessionId))
+    const canRead = builtinTools?.some((name) => FILE_READERS.includes(name)) ?? true
+    if (canRead || !tools.some(({ name }) => name === request.source?.toolName))
+      return save(request)
+    throw new Error('the agent has no tool to read the rest with')
+  })
 }
 
 /** A command's long output would go to a file as it comes, and only its end into the result. */

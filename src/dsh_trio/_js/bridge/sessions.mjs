@@ -99,12 +99,9 @@ export class Sessions {
 
   async #followDirectory(child, parent) {
     const directories = this.#ctx.get('workingDirectory')
-    if (
-      !directories ||
-      !parent ||
-      directories.get(parent.session) === directories.get(child.session)
-    )
-      return
+    // A child that was given a workspace of its own starts there.
+    if (!directories || parent?.session.header.cwd !== child.session.header.cwd) return
+    if (directories.get(parent.session) === directories.get(child.session)) return
     await directories.set(child, await directories.ensure(parent))
   }
 

@@ -99,7 +99,8 @@ def tools_by_name(tools: Iterable[Callable[..., Any]]) -> dict[str, Tool]:
     named: dict[str, Tool] = {}
     for given in tools:
         tool = given if isinstance(given, Tool) else Tool(given)
-        if named.setdefault(tool.name, tool) is not tool:
+        first = named.setdefault(tool.name, tool)
+        if (first.function, first.spec) != (tool.function, tool.spec):
             raise ValueError(f"two tools are named {tool.name!r}")
     return named
 
