@@ -215,6 +215,9 @@ async def steering(world, session):
             first.hold.set()
 
     assert await world.run(session, "Walk.", on=steer) == "Right."
+    # The steer makes a cut reply good, although the runtime remembers it for the whole turn.
+    world.model.script = [first := replace(held("Left"), stop_reason="max_tokens"), "42"]
+    assert await world.run(session, "Count.", on=steer, output=int) == "42"
 
 
 async def cancels(world, session):

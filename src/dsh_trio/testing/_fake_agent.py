@@ -290,9 +290,12 @@ class Agent:
             guard(reply, content, tools)
         check_content(reply, content)
         usage = {"inputTokens": reply.input_tokens, "outputTokens": reply.output_tokens}
-        self._commit(content, {"usage": usage})
         calls = [block for block in content if block["type"] == "tool-call"]
-        return calls, reply.stop_reason == "max_tokens"
+        is_cut = reply.stop_reason == "max_tokens"
+        reason = {"kind": "max-tokens" if is_cut else "tool-calls" if calls else "stop"}
+        stream = [{"chunk": {"type": "finish", "reason": reason}}]
+        self._commit(content, {"usage": usage, "stream": stream})
+        return calls, is_cut
 
     def _commit(self, content: list[Json], extra: Json) -> None:
         self.emit(

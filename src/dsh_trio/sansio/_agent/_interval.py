@@ -1,5 +1,9 @@
 """Which notifications belong to a run, and what they add up to."""
 
+from contextlib import suppress
+
+from msgspec.structs import replace
+
 from ..._errors import ProtocolError
 from .._events import (
     DELTA,
@@ -20,6 +24,8 @@ from .._events import (
     UnknownEvent,
     Usage,
     local_event,
+    payloads,
+    read_data,
 )
 
 GOOD_ENDINGS = ("completed", "max-tokens")
@@ -50,6 +56,7 @@ class Interval:
         self.usage = Usage()
         self.heals: list[Healed] = []
         self.log: Feed | None = None
+        self._reply: AssistantMessage | None = None
         self._feed = feed
         self._deltas = deltas
         self._streamed: set[str | None] = set()
@@ -142,10 +149,12 @@ class Interval:
             return
         match event:
             case AssistantMessage():
-                self.text, self.refusal = event.text, None
+                self.text, self.refusal, self._reply = event.text, None, event
                 self.replies += 1
             case TurnStarted():
                 self.ending = None
+            case TurnEnded(reason="max-tokens") if self._reply and _is_whole(self._reply):
+                self.ending = replace(event, reason="completed")
             case TurnEnded():
                 self.ending = event
                 # A later turn may be blocked for being stale, and the goal then goes on.
@@ -177,3 +186,12 @@ class Interval:
     def _require_readable(self, event: Event, needed: tuple[str, ...]) -> None:
         if isinstance(event, UnknownEvent) and event.type in needed:
             self.fail(ProtocolError(f"the runtime sent a {event.type} that we cannot read"))
+
+
+def _is_whole(reply: AssistantMessage) -> bool:
+    """A turn ends as `max-tokens` if any reply was cut, even one that a steer made good."""
+    with suppress(ProtocolError):
+        match read_data(reply.frame, payloads.Attempt).stream[-1:]:
+            case [payloads.Streamed(payloads.Chunk(reason=payloads.Reason(kind=kind)))]:
+                return bool(kind != "max-tokens")
+    return False
