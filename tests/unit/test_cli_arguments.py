@@ -1,6 +1,7 @@
 """Misuse is refused before a runtime starts."""
 
 import io
+import signal
 import subprocess
 import sys
 from typing import get_args
@@ -192,3 +193,22 @@ def test_a_dash_counts_after_a_flag(capsys):
 def test_an_empty_name_for_the_heal_rules_is_refused(capsys):
     assert main(["run", "Hi", "--heal-rules", ""]) == 2
     assert "--heal-rules is empty" in capsys.readouterr().err
+
+
+def test_sigterm_ends_a_command_whose_clean_up_is_stuck():
+    code = """
+import signal
+from dsh_trio._cli import _signals
+
+def stuck():
+    try:
+        signal.raise_signal(signal.SIGTERM)
+    finally:
+        while True:
+            signal.pause()
+
+_signals.CLEAN_UP_SECONDS = 0.01
+_signals.run_as_process(stuck)
+"""
+    done = subprocess.run([sys.executable, "-c", code])
+    assert done.returncode == -signal.SIGTERM

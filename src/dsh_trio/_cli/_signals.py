@@ -8,6 +8,9 @@ from types import FrameType
 
 from dsh_trio._cli._exit import INTERRUPTED
 
+# The clean-up writes to pipes, which nobody may be reading.
+CLEAN_UP_SECONDS = 20.0
+
 
 def run_as_process(command: Callable[[], int]) -> int:
     """The command's exit code, unless a signal stopped it."""
@@ -17,9 +20,12 @@ def run_as_process(command: Callable[[], int]) -> int:
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         received.append(number)
-        # `timeout` sends its signal twice. Trio's handler waits for a safe moment.
-        if len(received) == 1 and callable(handler := signal.getsignal(signal.SIGINT)):
-            handler(signal.SIGINT, frame)
+        if len(received) > 1:  # `timeout` sends its signal twice.
+            return
+        signal.signal(signal.SIGALRM, lambda *_: _die_of(number))
+        signal.setitimer(signal.ITIMER_REAL, CLEAN_UP_SECONDS)
+        if callable(handler := signal.getsignal(signal.SIGINT)):
+            handler(signal.SIGINT, frame)  # Trio's waits for a safe moment.
 
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # As in a script's background job.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
@@ -32,13 +38,13 @@ def run_as_process(command: Callable[[], int]) -> int:
             received.append(signal.SIGINT)
     finally:
         if received:
+            with suppress(OSError):
+                sys.stdout.flush()
             _die_of(received[0])
     return 128 + received[0] if received else exit_code  # A container's first process lives on.
 
 
 def _die_of(number: int) -> None:
     """A shell goes on with its script after a command that merely exits with 130."""
-    with suppress(OSError):
-        sys.stdout.flush()
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
