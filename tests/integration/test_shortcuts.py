@@ -247,8 +247,14 @@ async def test_compiled_code_is_saved_after_a_turn(options, gateway, tmp_path, m
     source = """
         import { appendFileSync } from 'node:fs'
         appendFileSync(new URL('runs', import.meta.url), '.')
-        export function apply() {}
+        export async function apply(ctx) {
+          await import('./optional.mjs').catch(() => {})
+          // Imports must still work after the save.
+          const look = async () => (await import('node:fs')).statSync('/')
+          ctx.on('agent/pre-step', (_, next) => look().then(next))
+        }
     """
+    (tmp_path / "optional.mjs").write_text("import 'not-installed'")
     options["patches"] = [plugin_patch(tmp_path, source)]
     gateway.script = echo
     async with open_harness(**options):

@@ -10,7 +10,9 @@ const PREFIX = 'compiled'
 const KEPT_FOLDERS = 20
 // Long enough for most of a turn, and too short for V8 to drop the code of the start as unused.
 const SAVE_AFTER_MS = 3000
-const EVERY_MODULE = import.meta.url.replace(/\.mjs$/, '-modules.mjs')
+// Neither is a file.
+const EVERY_MODULE = new URL('every-module.mjs', import.meta.url).href
+const EMPTY_MODULE = new URL('empty-module.mjs', import.meta.url).href
 
 /** `kind` tells apart the runtimes that load different plugins. */
 export function cacheCompiledCode(cache, kind) {
@@ -81,17 +83,17 @@ function compileAgain(sources) {
   const imports = [...sources.keys()].map(
     (url) => `import ${JSON.stringify(url)} with { type: 'x' }`,
   )
-  sources.set(EVERY_MODULE, [...imports, "import { noSuchName } from 'node:fs'"].join('\n'))
+  sources.set(EVERY_MODULE, [...imports, "import { noSuchName } from 'anywhere'"].join('\n'))
   const found = { format: 'module', shortCircuit: true }
   const hooks = Module.registerHooks({
-    resolve: (url, context, next) => (sources.has(url) ? { ...found, url } : next(url, context)),
-    load: (url, context, next) =>
-      sources.has(url) ? { ...found, source: sources.get(url) } : next(url, context),
+    // What the modules themselves import does not matter, and may not exist.
+    resolve: (url) => ({ ...found, url: sources.has(url) ? url : EMPTY_MODULE }),
+    load: (url) => ({ ...found, source: sources.get(url) ?? '' }),
   })
   try {
     Module.createRequire(import.meta.url)(EVERY_MODULE)
-  } catch (error) {
-    if (!error.message.includes('noSuchName')) throw error
+  } catch {
+    // As planned.
   } finally {
     hooks.deregister()
   }
