@@ -109,7 +109,9 @@ async def test_a_waiting_report_outlives_a_cancel_and_a_close(gateway, options, 
         if closes_session:
             await session.aclose()
     async with open_harness(**options) as harness:
-        await (await harness.resume("mine")).aclose()
+        async with harness.session("mine") as session:
+            with pytest.raises(dsh_trio.TurnError, match="BUDGET"):  # Its turn takes the report.
+                await session.run("Stopped.", budget=dsh_trio.Budget(steps=0))
         assert (await harness.run("Sum.", session_id="mine")).final_response == "4"
     async with open_harness(**options) as harness:
         assert (await harness.run("Again.", session_id="mine")).final_response == "5"

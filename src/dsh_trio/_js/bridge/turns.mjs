@@ -53,7 +53,10 @@ export class Turns {
       // A turn's own message comes last, after any that merely waited for a turn.
       if (member.isTurnStarting) this.assign(member, member.messageRuns.get(message.id))
       member.messageRuns.delete(message.id)
-      member.unheard.delete(message.id)
+    })
+    ctx.on('session/event', (session, { type, data }) => {
+      if (type !== 'user/message') return
+      this.#members.get(ctx.agents.get(session.id))?.unheard.delete(data.id)
     })
     ctx.on('agent/inbox/discarded', ({ agent, message }) => {
       this.of(agent).messageRuns.delete(message.id)
