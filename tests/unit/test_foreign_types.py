@@ -1,6 +1,7 @@
 """Paths and pydantic models in tools and outputs."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -42,13 +43,19 @@ async def test_they_are_validated_and_returned():
     assert "$ref" not in schema
 
 
+class Note(pydantic.BaseModel):
+    text: str
+
+
 type Entry = Line | Order
 
 
 async def test_a_union_of_models_is_read_as_the_one_that_fits():
     got = []
 
-    async def book(entries: list[Entry], last: Annotated[Line | Order | None, "The last."] = None):
+    async def book(
+        entries: Sequence[Entry | Note], last: Annotated[Line | Order | None, "The last."] = None
+    ):
         got.append((entries, last))
 
     script = [

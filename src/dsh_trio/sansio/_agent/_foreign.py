@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import PurePath
-from types import GenericAlias, NoneType
-from typing import Annotated, Any, TypeAliasType, Union, get_args, get_origin, get_type_hints
+from types import NoneType
+from typing import Any, TypeAliasType, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -27,18 +27,15 @@ def with_unions_of_models(hint: Any, seen: tuple[Any, ...] = ()) -> Any:
         value = with_unions_of_models(hint.__value__, (*seen, hint))
         return hint if value is hint.__value__ else value
     origin, parts = get_origin(hint), get_args(hint)
-    kinds = [part for part in parts if part is not NoneType]
+    changed = tuple(with_unions_of_models(part, seen) for part in parts)
+    kinds = [part for part in changed if part is not NoneType]
     if origin is Union and len(kinds) > 1 and all(map(_is_model, kinds)):
         from pydantic import TypeAdapter
 
         adapter: TypeAdapter[Any] = TypeAdapter(hint)
         reads = {"model_json_schema": adapter.json_schema}
         return _Choice("Choice", (), reads | {"model_validate_json": adapter.validate_json})
-    if origin in (Annotated, Union) or isinstance(hint, GenericAlias):
-        changed = tuple(with_unions_of_models(part, seen) for part in parts)
-        if any(map(operator.is_not, changed, parts, strict=True)):
-            return origin[changed]
-    return hint
+    return origin[changed] if any(map(operator.is_not, changed, parts, strict=True)) else hint
 
 
 def _is_model(kind: object) -> bool:
