@@ -42,6 +42,10 @@ def counts(prompt, completion, total, **more):
     return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total, **more}
 
 
+def with_usage(frame, usage):
+    return re.sub(rb'(?<="usage":){.*?}', json.dumps(usage).encode(), frame)
+
+
 async def test_every_billed_token_is_counted_once(gateway, harness):
     cached = {"prompt_tokens_details": {"cached_tokens": 60}, "cache_read_input_tokens": 60}
     for usages, expected in [
@@ -52,10 +56,20 @@ async def test_every_billed_token_is_counted_once(gateway, harness):
     ]:
         gateway.script = [chat({"content": "OK"}, *usages)]
         assert (await harness.run("Hi.")).usage == expected
-    *start, delta, stop = render(Reply("OK", input_tokens=100, output_tokens=10), MESSAGES)
-    zeroed = delta.replace(b'"output_tokens"', b'"input_tokens":0,"output_tokens"')
-    gateway.script = [RawStream([*start, zeroed, stop])]
-    assert (await harness.run("Hi.", provider=MESSAGES)).usage == Usage(100, 10)
+    start, *text, delta, stop = render(Reply("OK"), MESSAGES)
+    given = {"input_tokens": 100, "cache_read_input_tokens": 60}
+    for early, late in [
+        (given, {"input_tokens": 0}),
+        (given, {"cache_read_input_tokens": 0}),
+        ({"input_tokens": 900, "total_tokens": 900}, given),
+        ({}, given | cached | {"total_tokens": 170}),
+    ]:
+        frames = [with_usage(start, early), *text, with_usage(delta, late | {"output_tokens": 10})]
+        gateway.script = [RawStream([*frames, stop])]
+        assert (await harness.run("Hi.", provider=MESSAGES)).usage == Usage(100, 10, 60)
+    all_cached = {"input_tokens": 0, "cache_read_input_tokens": 60, "output_tokens": 10}
+    gateway.script = [RawStream([start, *text, with_usage(delta, all_cached), stop])]
+    assert (await harness.run("Hi.", provider=MESSAGES)).usage == Usage(0, 10, 60)
 
 
 async def test_a_calls_signature_goes_back_in_its_own_session_only(gateway, harness):

@@ -207,3 +207,5 @@ def test_only_a_token_is_split_off_a_header():
     headers = {"X-Title": "My assistant", "X-Pass": "Bearer one", "Authorization": "Custom two"}
     provider = Provider("openai-completions", "http://127.0.0.1:1", None, ["m"], headers)
     assert secrets_of({"providers": {"gw": provider}}, {}) == {*headers.values(), "one", "two"}
+    provider = provider._replace(headers={"Cookie": "sid=1a2b3c4d5e; lang=en"})
+    assert "1a2b3c4d5e" in secrets_of({"providers": {"gw": provider}}, {})

@@ -463,6 +463,13 @@ def test_a_web_frameworks_error_frame_is_an_error(dialect, place, error):
     assert heal(frames[:-1], "eof", "open-text")[1].code == "gateway-error"
 
 
+@each_dialect
+def test_a_detail_in_an_event_of_unknown_type_is_no_error(dialect):
+    status = b'data: {"type": "status", "detail": "queued"}\n\n'
+    first, *rest = render(Reply("hi"), dialect)
+    assert verdict(b"".join([status, first, status, *rest]), "hi") is None
+
+
 def test_a_frame_that_is_no_event_is_quoted():
     failure = {"code": "PI_AI_ERROR", "message": "malformed server-sent event JSON"}
     said = verdict(b"data: Error: model not loaded\n\n", failure=failure)

@@ -79,6 +79,10 @@ def _header_secrets(headers: Mapping[str, str] | None) -> Iterator[str]:
         scheme, _, token = value.strip().rpartition(" ")
         if "AUTH" in name.upper() or named_secret(name) or scheme.strip().upper() in _SCHEMES:
             yield token
+        # Such as one cookie of several. A plain word would vanish from every error.
+        for word in re.split(r"[\s;,]+", value):
+            parts = (word, word.partition("=")[2])
+            yield from (each for each in parts if _might_be_secret(each) and not each.isalpha())
 
 
 def _possible_secrets(options: LaunchOptions, env: Mapping[str, str]) -> Iterator[str]:

@@ -63,9 +63,23 @@ class Meter {
   /** The adapter's counts, with those that it has missed, or has let a later zero replace. */
   correct(reported = {}) {
     const own = Object.fromEntries(Object.entries(reported).map(([name, n]) => [name, count(n)]))
-    const { outputTokens, ...input } = usageIn([...this.#lines, this.#rest()])
-    const usage = inputOf(own) ? own : { ...own, ...input }
-    usage.outputTokens = Math.max(own.outputTokens ?? 0, outputTokens)
+    const frames = [...this.#lines, this.#rest()].map(rawUsage).filter(Boolean)
+    const raw = Object.assign({}, ...frames)
+    const input = inputIn(raw)
+    const usage = { ...own }
+    // In OpenAI's dialects one count may include another, so they are taken all or not at all.
+    const areApart = !(raw.prompt_tokens || detailsIn(raw))
+    // An early estimate may have turned out to be all in the cache.
+    const hasCacheGrown =
+      count(raw.cache_read_input_tokens) > count(frames[0]?.cache_read_input_tokens)
+    if (!inputOf(own) || (areApart && !hasCacheGrown)) {
+      for (const [name, tokens] of Object.entries(input)) usage[name] ||= tokens
+    }
+    // Some servers bill the model's thinking, and count it only in the total.
+    const known = Math.max(inputOf(usage), inputOf(input))
+    const rest = known && count(frames.at(-1)?.total_tokens) - known
+    const output = count(raw.output_tokens ?? raw.completion_tokens)
+    usage.outputTokens = Math.max(own.outputTokens ?? 0, output, rest)
     if ('totalTokens' in own) usage.totalTokens = inputOf(usage) + usage.outputTokens
     this.#usage = usage
     return usage
@@ -87,27 +101,23 @@ class Meter {
   }
 }
 
-/** Usage in the runtime's shape, where input leaves out what the cache served. */
-function usageIn(lines) {
-  const raw = Object.assign({}, ...lines.map(rawUsage))
-  const details = raw.prompt_tokens_details ?? raw.input_tokens_details
-  const cached = count(details?.cached_tokens ?? raw.prompt_cache_hit_tokens)
-  const usage = { inputTokens: count(count(raw.input_tokens ?? raw.prompt_tokens) - cached) }
+/** The input in the runtime's shape, which leaves out what the cache served. */
+function inputIn(raw) {
+  const cached = count(detailsIn(raw)?.cached_tokens ?? raw.prompt_cache_hit_tokens)
+  const input = { inputTokens: count(count(raw.input_tokens ?? raw.prompt_tokens) - cached) }
   const [read, written] = [raw.cache_read_input_tokens ?? cached, raw.cache_creation_input_tokens]
-  if (count(read)) usage.cacheReadTokens = count(read)
-  if (count(written)) usage.cacheWriteTokens = count(written)
-  // Some servers bill the model's thinking, and count it only in the total.
-  const rest = inputOf(usage) && count(raw.total_tokens) - inputOf(usage)
-  return {
-    ...usage,
-    outputTokens: Math.max(count(raw.output_tokens ?? raw.completion_tokens), rest),
-  }
+  if (count(read)) input.cacheReadTokens = count(read)
+  if (count(written)) input.cacheWriteTokens = count(written)
+  return input
 }
 
+const detailsIn = (raw) => raw.prompt_tokens_details ?? raw.input_tokens_details
+
+/** The usage on a line, without its zeros. */
 function rawUsage(line) {
   const event = eventOn(line)
-  const usage = event?.usage ?? event?.message?.usage ?? event?.response?.usage ?? {}
-  return Object.fromEntries(Object.entries(usage).filter(([, value]) => value))
+  const usage = event?.usage ?? event?.message?.usage ?? event?.response?.usage
+  return usage && Object.fromEntries(Object.entries(usage).filter(([, value]) => value))
 }
 
 function inputOf({ inputTokens = 0, cacheReadTokens = 0, cacheWriteTokens = 0 }) {

@@ -22,7 +22,8 @@ class UnknownDialect(Reader):
 
     def read(self, event: dict[str, Any]) -> None:
         kind = event.get("type") or event.get("object")
-        if is_error(event.get("error") or event.get("detail")) or is_error_name(str(kind)):
+        error = event.get("error") or (None if kind else event.get("detail"))
+        if is_error(error) or is_error_name(str(kind)):
             self.note_error(event)
 
     def read_frame(self, frame: Frame) -> None:

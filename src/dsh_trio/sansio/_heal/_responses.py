@@ -184,6 +184,8 @@ class ResponsesReader(Reader):
 
     def _finish_item(self, index: int | None, item: _Item) -> None:
         block = self._find(index, item.id or item.call_id)
+        if item.id and block not in self.open:
+            block = self._by_item_id.get(item.id)
         if block is None or block not in self.open or block.kind != _KINDS.get(item.type, "other"):
             block = self._begin_item(index, item)
         self._settle_arguments(block, item.arguments)
