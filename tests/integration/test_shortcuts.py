@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from compression import zstd
 
 import pytest
 
@@ -277,3 +278,21 @@ async def test_compiled_code_is_saved_after_a_turn(options, gateway, tmp_path, m
         return sum(file.stat().st_size for file in folder.rglob("*"))
 
     assert size(finished.parent) > 1.3 * size(stock), "the functions that ran are missing"
+
+
+async def test_all_that_the_model_is_sent_is_on_disk_first(options, gateway):
+    stored = []
+
+    def script(request):
+        (log,) = options["home"].glob("sessions/*/*/session*.zstd")
+        stored.append(zstd.decompress(log.read_bytes()))
+        return "Done." if request.tool_results else Call("shout", {"text": request.prompt})
+
+    async def shout(text: str) -> str:
+        return text.upper()
+
+    gateway.script = script
+    async with open_harness(**options, tools=[shout]) as harness:
+        await harness.run("a quiet word")
+    assert b"a quiet word" in stored[0]
+    assert b"A QUIET WORD" in stored[1]

@@ -233,11 +233,11 @@ def test_a_frame_of_another_dialect_is_not_put_before_moved_content():
     assert (output, ending.code) == (b"".join([*unannounced, USAGE]), "disordered")
 
 
-def test_a_done_item_closes_the_open_item_of_its_id():
+def test_a_blank_done_item_closes_the_open_item_of_its_id():
     *start, done, _ = frames(Reply("hi"), RESPONSES, "complete")
     delta = next(frame for frame in start if b"output_text.delta" in frame)
-    moved_delta = delta.replace(b'"output_index":0', b'"output_index":7')
-    output, ending = heal([*start, done, moved_delta, done], "eof", "closed")
+    late = [delta.replace(b'"output_index":0', b'"output_index":7'), done.replace(b'"hi"', b'""')]
+    output, ending = heal([*start, done, *late], "eof", "closed")
     assert ending.healed
-    assert output.count(b'"type":"response.output_item.done"') == 2
-    assert b'"output_index":2' not in output
+    again, second = heal([output])
+    assert (again, second.healed, second.reason) == (output, False, None)

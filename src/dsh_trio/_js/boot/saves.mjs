@@ -13,6 +13,7 @@ const [fsync, ftruncate, read, writeFile] = [fs.fsync, fs.ftruncate, fs.read, fs
 const SMALL = 128 << 10
 
 export const QUICK_SAVES = {
+  'dsh-session-checkpoint-policy': { functions: { apply: withoutFirstSave } },
   'dsh-session-persistence-jsonl': {
     imports: {
       'node:fs/promises': () => ({
@@ -25,6 +26,18 @@ export const QUICK_SAVES = {
       }),
     },
   },
+}
+
+/**
+ * It saves before each step, and again before that step's request. Before a turn's first step there
+ * is only the prompt to save, which can wait for the request.
+ */
+function withoutFirstSave(apply) {
+  const laterSteps = (save) => (place, next) => (place.step === 1 ? next() : save(place, next))
+  return (ctx) => {
+    const on = (name, save) => ctx.on(name, name === 'agent/pre-step' ? laterSteps(save) : save)
+    apply(ctx.extend({ on }))
+  }
 }
 
 /** What the runtime uses of a FileHandle. */

@@ -63,7 +63,7 @@ class Meter {
   /** The adapter's counts, with those that it has missed, or has let a later zero replace. */
   correct(reported = {}) {
     const own = Object.fromEntries(Object.entries(reported).map(([name, n]) => [name, count(n)]))
-    const frames = [...this.#lines, this.#rest()].map(rawUsage).filter(Boolean)
+    const frames = [...this.#lines, this.#rest()].filter(Boolean).map(rawUsage).filter(Boolean)
     const raw = Object.assign({}, ...frames)
     const input = inputIn(raw)
     const usage = { ...own }
