@@ -14,6 +14,7 @@ import { MIGRATION_IN_PROCESS } from './migration.mjs'
 import { REUSED_PROXIES } from './proxies.mjs'
 import { openMemory, rememberResolutions } from './resolve.mjs'
 import { QUICK_SAVES } from './saves.mjs'
+import { SETTLED_SCHEMAS } from './schemas.mjs'
 import { rememberedStart, STOCK_START, UNSORTED } from './start.mjs'
 import { PLAIN_VALUES } from './values.mjs'
 
@@ -47,6 +48,6 @@ export function speedUp({ cache, release, isStock }, replaceFile) {
 function amended(load, known, isStock) {
   deferHtmlParser()
   const start = [...DEFERRED, rememberedStart(known), UNSORTED, isStock ? STOCK_START : {}]
-  const turns = [...PLAIN_VALUES, REUSED_PROXIES, QUICK_SAVES, QUICK_MISSES]
+  const turns = [...PLAIN_VALUES, SETTLED_SCHEMAS, REUSED_PROXIES, QUICK_SAVES, QUICK_MISSES]
   return amendModules(load, [...start, ...turns, MIGRATION_IN_PROCESS])
 }

@@ -10,6 +10,14 @@ const MAX_DENSITY = 6
 export const roughTokens = (value) =>
   value ? Math.ceil(JSON.stringify(value).length / CHARS_PER_TOKEN) : 0
 
+/** A session's list of tools is frozen, and is measured several times in each step. */
+const toolTokens = new WeakMap()
+
+function tokensOfTools(tools) {
+  if (tools && !toolTokens.has(tools)) toolTokens.set(tools, roughTokens(tools))
+  return toolTokens.get(tools) ?? 0
+}
+
 export class Windows {
   #ctx
   #ask
@@ -81,7 +89,7 @@ export class Windows {
     if (baseline.kind !== 'usage') {
       return { prompt: totalTokens, density: 1, nodes, envelope: totalTokens - surfaceTokens }
     }
-    const envelope = roughTokens(system) + roughTokens(tools)
+    const envelope = roughTokens(system) + tokensOfTools(tools)
     const guessed = envelope + surfaceTokens - growth
     const density = Math.min(baseline.tokens / guessed, MAX_DENSITY)
     const prompt = Math.ceil(density * (guessed + Math.min(growth, 0))) + Math.max(growth, 0)

@@ -1,11 +1,12 @@
 // Ways around the runtime's slowest paths. Each checks that it applies, or steps aside.
 
-import { plain } from './services.mjs'
+import { plain, wrap } from './services.mjs'
 
 export function takeShortcuts(ctx, transport, lookup) {
   lookup.install(plain(ctx, 'sessionPersistence'))
   readLinesInLinearTime(transport)
   writeOncePerTick(transport)
+  listToolsOncePerPrompt(plain(ctx, 'tools'), plain(ctx, 'systemPrompt'))
   readStateWithoutProxies(plain(ctx, 'sessionProjections'))
 }
 
@@ -21,17 +22,39 @@ function readLinesInLinearTime(transport) {
   input.on('data', transport.onData).off('data', onData)
 }
 
-/** Each delta is a system call that also wakes us. Other frames are better read while it works. */
+/** Each frame is a system call that also wakes us. Those that we act on do not wait for others. */
 function writeOncePerTick(transport) {
   const { output, write } = transport
   if (!output?.cork || !write) return
   transport.write = (message) => {
-    if (message.method === 'trio/event' && !output.writableCorked) {
+    const canWait = message.id === undefined && message.params?.status !== 'idle'
+    if (canWait && !output.writableCorked) {
       output.cork()
-      process.nextTick(() => output.uncork())
+      setImmediate(() => output.uncork())
     }
     write.call(transport, message)
+    if (!canWait) output.uncork()
   }
+}
+
+/** Many sections of the system prompt ask about a tool, and each question lists them all anew. */
+function listToolsOncePerPrompt(tools, systemPrompt) {
+  let views
+  wrap(tools, 'view', (view, scope) => {
+    if (!views) return view(scope)
+    if (!views.has(scope)) views.set(scope, view(scope))
+    return views.get(scope)
+  })
+  // Only until the first await, as a tool may be added after that.
+  const sharingViews = (stock, ...args) => {
+    views = new Map()
+    try {
+      return stock(...args)
+    } finally {
+      views = undefined
+    }
+  }
+  for (const method of ['assemble', 'refreshContext']) wrap(systemPrompt, method, sharingViews)
 }
 
 /** A service's `this` is a proxy that builds a context for each call, which these never use. */
