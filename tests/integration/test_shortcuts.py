@@ -64,6 +64,28 @@ async def test_values_are_copied_and_compared_as_by_the_runtime(options, gateway
     assert ["{ leaf: { a: 1, b: 2 } }", False] in stock["copies"]
 
 
+async def test_services_are_found_as_without_the_shortcuts(options, gateway, tmp_path):
+    source = """
+        export const inject = ['tools']
+        export function apply(ctx) {
+          const look = (name) => {
+            try { return ctx[name].constructor.name } catch (error) { return error.message }
+          }
+          const seen = ['tools', 'llm', 'nothing'].map(look)
+          const stop = ctx.on('internal/get', (_, name, error, next) =>
+            name === 'tools' ? new Map() : next())
+          seen.push(look('tools'))
+          stop()
+          note([...seen, look('tools')])
+        }
+    """
+    gateway.script = echo
+    quick, stock = await with_and_without(options, tmp_path, source)
+    assert quick == stock
+    assert "without inject" in stock[2]
+    assert stock[0] == stock[4] != stock[3] == "Map"
+
+
 async def test_deferred_schemas_judge_as_the_real_ones(options, gateway, tmp_path):
     source = """
         export function apply(ctx) {

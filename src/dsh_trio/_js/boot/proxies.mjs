@@ -1,16 +1,23 @@
 // For each use of a service, the plugin framework builds proxies and a context, which hold no state
 // and can be used again. It also builds an Error in case it fails, whose stack is the cost.
 
+const SHADOW = Symbol.for('cordis.shadow')
+let proxyFor
+
 export const REUSED_PROXIES = {
   cordis: {
     functions: {
+      getTraceable: (stock) => {
+        proxyFor = stock
+        return stock
+      },
       createTraceable: (create) => {
         const made = new PairMap()
         return (ctx, service, tracker) =>
           made.get(ctx, service) ?? made.set(ctx, service, create(ctx, service, tracker))
       },
       ReflectService: (service) => {
-        service.handler.get = withoutStackTrace(service.handler.get)
+        service.handler.get = injectedAtOnce(withoutStackTrace(service.handler.get))
         return service
       },
       createShadow: (create) => {
@@ -20,6 +27,18 @@ export const REUSED_PROXIES = {
       },
     },
   },
+}
+
+/** To find a service that a plugin has injected, it sends an event that nobody listens for. */
+function injectedAtOnce(get) {
+  return (root, name, ctx) => {
+    if (typeof name === 'symbol') return Reflect.get(root, name, ctx)
+    if (name in root || !root.events || root.events._hooks['internal/get']?.length) {
+      return get(root, name, ctx)
+    }
+    const injected = ctx.fiber.runtime && (ctx[SHADOW] ?? ctx).fiber.store?.[name]
+    return injected ? proxyFor(ctx, injected.value) : get(root, name, ctx)
+  }
 }
 
 function withoutStackTrace(get) {

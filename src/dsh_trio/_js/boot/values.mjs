@@ -7,13 +7,28 @@ const MAX_DEPTH = 64
 
 export const PLAIN_VALUES = [
   forEach('util-values', { functions: { snapshotJsonValue: copying } }),
-  forEach('llm session-persistence-jsonl system-prompt token-meter', {
-    functions: { structuredClone: copying },
-  }),
+  forEach('llm system-prompt token-meter', { functions: { structuredClone: copying } }),
+  ...savedWithoutCopies(),
   forEach('session', {
     functions: { sameSchema: (stock) => (a, b) => isSame(a, b) || stock(a, b) },
   }),
 ]
+
+/** A session checks, copies and deeply freezes each event. Saving it would copy it twice more. */
+function savedWithoutCopies() {
+  const live = new WeakSet()
+  const structuredClone = (stock) => (event) => {
+    if (!Object.isFrozen(event)) return stock(event)
+    live.add(event)
+    return event
+  }
+  const materializeAppendBatch = (stock) => (events) =>
+    events.every((event) => live.has(event)) ? [...events] : stock(events)
+  return [
+    forEach('session-persistence-jsonl', { functions: { structuredClone } }),
+    forEach('session-persistence', { functions: { materializeAppendBatch } }),
+  ]
+}
 
 function copying(stock) {
   return (value) => copyOf(value, 0) ?? stock(value)
