@@ -9,7 +9,7 @@ A reply is a stream of JSON lines. There is no login, so anyone who can connect 
 
 import json
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -17,6 +17,7 @@ import anyio
 import sniffio
 from fastapi import Body, FastAPI, HTTPException, Path
 from fastapi.responses import StreamingResponse
+from starlette.requests import ClientDisconnect
 
 import dsh_trio
 
@@ -78,7 +79,8 @@ class JsonLines(StreamingResponse):
         # When a slow client leaves, Starlette drops the generator without closing it, and the
         # agent would go on until the garbage collector came by.
         async with aclosing(self.lines):
-            await super().__call__(*asgi)
+            with suppress(ClientDisconnect):  # Some servers would log it as our error.
+                await super().__call__(*asgi)
 
 
 async def reply_to(chat: str, text: str) -> AsyncGenerator[Line]:
