@@ -17,7 +17,6 @@ import anyio
 import sniffio
 from fastapi import Body, FastAPI, HTTPException, Path
 from fastapi.responses import StreamingResponse
-from starlette.requests import ClientDisconnect
 
 import dsh_trio
 
@@ -75,12 +74,17 @@ class JsonLines(StreamingResponse):
     async def __anext__(self) -> str:
         return json.dumps(await anext(self.lines)) + "\n"
 
-    async def __call__(self, *asgi: Any) -> None:
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        async def send_unless_gone(message: Any) -> None:
+            with suppress(OSError):
+                await send(message)
+
+        # From ASGI 2.4 on, Starlette notices that a client has left only when it next sends.
+        scope = scope | {"asgi": {"spec_version": "2.3"}}
         # When a slow client leaves, Starlette drops the generator without closing it, and the
         # agent would go on until the garbage collector came by.
         async with aclosing(self.lines):
-            with suppress(ClientDisconnect):  # Some servers would log it as our error.
-                await super().__call__(*asgi)
+            await super().__call__(scope, receive, send_unless_gone)
 
 
 async def reply_to(chat: str, text: str) -> AsyncGenerator[Line]:
